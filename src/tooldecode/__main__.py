@@ -1,0 +1,3 @@
+from tooldecode.cli import main
+
+raise SystemExit(main())
