@@ -1,0 +1,59 @@
+"""The wire formats: how each family of models writes a tool call."""
+
+from tooldecode.errors import unknown
+from tooldecode.formats import deepseek, dsml, hermes, kimi
+from tooldecode.formats.base import WireFormat
+from tooldecode.formats.values import dumps
+from tooldecode.types import Message, Reply
+
+_REGISTRY: tuple[WireFormat, ...] = (
+    kimi.KIMI_K2,
+    kimi.KIMI_K3,
+    deepseek.DEEPSEEK_V3,
+    deepseek.DEEPSEEK_V31,
+    dsml.DEEPSEEK_V32,
+    dsml.DEEPSEEK_V4,
+    dsml.DEEPSEEK_V41,
+    hermes.HERMES,
+)
+FORMATS = tuple(wire.name for wire in _REGISTRY)
+
+
+def wire_format(name: str) -> WireFormat:
+    """The format that vLLM's `--tool-call-parser` knows by this name."""
+    if name not in FORMATS:
+        raise unknown("wire format", str(name), FORMATS)
+    return _REGISTRY[FORMATS.index(name)]
+
+
+def has_marker(text: str) -> bool:
+    """Whether the text holds part of a call, in any format."""
+    return any(wire.scanner.landmark.search(text) for wire in _REGISTRY)
+
+
+def chat_message(reply: Reply) -> Message:
+    """The assistant message that an OpenAI client would get.
+
+    As from a server, a call whose arguments are not JSON is passed on as it was written, and any
+    other broken call is left in the content.
+    """
+    calls = [(call.id, call.name, dumps(call.arguments)) for call in reply.calls]
+    content = reply.content
+    for broken in reply.broken:
+        if broken.problem == "malformed" and broken.name:
+            calls.append((None, broken.name, broken.text))
+        else:
+            content += broken.text
+    message: Message = {"role": "assistant", "content": content or None}
+    if reply.reasoning:
+        message["reasoning"] = reply.reasoning
+    if calls:
+        message["tool_calls"] = [
+            {
+                "id": call_id or f"call_{index}",
+                "type": "function",
+                "function": {"name": name, "arguments": arguments},
+            }
+            for index, (call_id, name, arguments) in enumerate(calls)
+        ]
+    return message

@@ -1,0 +1,120 @@
+"""What every wire format does, given its outline."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tooldecode.errors import InputError
+from tooldecode.formats.outline import Outline
+from tooldecode.formats.turn import Scanner, read_turn
+from tooldecode.formats.values import dumps, json_type
+from tooldecode.types import BrokenCall, Call, Json, Reply, Tool
+
+
+@dataclass(frozen=True)
+class WireFormat(ABC):
+    """How one family of models writes tool calls, and how it is told about tools and results."""
+
+    name: str  # vLLM's --tool-call-parser
+    models: str
+    outline: Outline
+    markers: tuple[str, ...]  # the strings that a parser takes for structure
+    eos: str
+    vocabulary: str | None  # the real vocabulary that has these markers, if one is known
+    prompt_note: str  # how far `declare` and `results` have been verified
+
+    @abstractmethod
+    def declare(self, tools: Sequence[Tool]) -> str:
+        """The part of the prompt that lists the tools, without the vendor's fixed instructions."""
+
+    @abstractmethod
+    def results(self, calls: Sequence[Call], results: Sequence[str]) -> str:
+        """The history that follows the turn's `eos`: one result for each call, in order."""
+
+    @abstractmethod
+    def read_call(self, text: str, start: int) -> tuple[Call | BrokenCall, int]:
+        """The call whose opening marker is at `start`, and where it ends."""
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.outline, self.markers, self.opener(), self.fragments())
+
+    def opener(self) -> str:
+        """The start of a call, before anything that a model could get wrong."""
+        head = self.outline.before_name
+        return head.rpartition(" ")[0] if self.outline.elements else head[: head.index(">") + 1]
+
+    def fragments(self) -> tuple[str, ...]:
+        """Strings that occur only as part of a call."""
+        return self.markers
+
+    def key_order(self, schema: Json) -> list[str]:
+        """An object's properties in the order that the model's prompt lists them."""
+        return list(schema.get("properties") or {})
+
+    def render_value(self, value: Any) -> str:
+        return dumps(value)
+
+    def render_arguments(self, arguments: Json) -> str:
+        element = self.outline.elements
+        if element is None:
+            return self.render_value(arguments)
+        written = (
+            f"{element.before_key}{self.outline.escape(key)}"
+            f"{element.before_label}{element.labels[json_type(value)]}{element.before_value}"
+            f"{value if isinstance(value, str) else self.render_value(value)}"
+            f"{element.close}{element.after}"
+            for key, value in arguments.items()
+        )
+        return "".join(written) or element.empty
+
+    def render(self, calls: Sequence[Call], first_index: int | None = None) -> str:
+        """The calls from first marker to last. `first_index` continues a conversation's count."""
+        if not calls:
+            return ""
+        o = self.outline
+        first = o.first_index if first_index is None else first_index
+        written = [self._render_call(call, index) for index, call in enumerate(calls, first)]
+        return o.section_begin + o.separator.join(written) + o.section_end
+
+    def _render_call(self, call: Call, index: int) -> str:
+        o = self.outline
+        number = f"{o.before_index}{index}" if o.before_index else ""
+        problem = f"{self.name} cannot carry this call to {call.name!r}"
+        try:
+            meant = call.name, dumps(call.arguments)
+            arguments = self.render_arguments(call.arguments)
+        except (TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise InputError(f"{problem}: its arguments are not a JSON object ({error}).") from None
+        text = f"{o.before_name}{o.escape(call.name)}{number}{o.before_arguments}"
+        text += arguments + o.call_end
+        # No format escapes its markers, so the only sure test is to read the text back.
+        read, end = self.read_call(text, 0)
+        if isinstance(read, BrokenCall):
+            raise InputError(f"{problem}: {read.detail}.")
+        if end < len(text) or (read.name, dumps(read.arguments)) != meant:
+            raise InputError(f"{problem}: it is ambiguous, and would be read back as another.")
+        return text
+
+    def render_turn(self, reply: Reply, first_index: int | None = None) -> str:
+        """All that the model writes between the prompt and `eos`."""
+        o = self.outline
+        thought = ""
+        if reply.reasoning:
+            begin = "" if o.prompt_opens_think else o.think_begin
+            thought = begin + reply.reasoning + o.think_end + o.text_begin
+        calls = o.lead + self.render(reply.calls, first_index) if reply.calls else ""
+        return thought + reply.content + o.text_end + calls + o.turn_end
+
+    def parse(
+        self, text: str, tools: Sequence[Tool] | None = None, reasoning: bool = False
+    ) -> Reply:
+        """Read a model's turn. Never raises: what is not exactly one call goes in `.broken`.
+
+        `reasoning` says that the prompt has already opened the reasoning block. `tools` changes
+        nothing: the wire alone gives each value's type, and a call to an undeclared tool is still
+        returned, for the caller to judge.
+        """
+        return read_turn(text.removesuffix(self.eos), self.scanner, self.read_call, reasoning)

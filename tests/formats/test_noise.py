@@ -1,0 +1,85 @@
+"""The noise model and its judge, and the trials behind the keyword map."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from tooldecode import Call, wire_format
+from tooldecode.experiments.keyword_map import TRIALS, keyword_map
+from tooldecode.experiments.noise import Attempt, _pick
+from tooldecode.experiments.noise_trials import judge_attempt, noise_trials, recorded_noise
+from tooldecode.formats import FORMATS
+from tooldecode.grammar.vocab import load_vocabulary
+from tooldecode.tools import validator
+
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "count": {"allOf": [{"type": "integer", "minimum": 1}, {"maximum": 9}]},
+        "tags": {"type": "array", "items": {"type": "string"}, "uniqueItems": True},
+    },
+    "required": ["count"],
+}
+TOOL = {"type": "function", "function": {"name": "f", "parameters": PARAMETERS}}
+
+
+def test_each_allowed_token_is_as_likely_as_another():
+    rng, words = random.Random(0), np.array([0b111, 0, 1 << 31], dtype=np.uint32)
+    picks = Counter(_pick(words, rng)[0] for _ in range(2000))
+    assert sorted(picks) == [0, 1, 2, 95]
+    assert min(picks.values()) > 430
+    assert _pick(words * 0, rng) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "warned", "expected"),
+    [
+        ({"count": 1}, set(), ("valid", "")),
+        ({"count": 1, "tags": ["<|tool_call_end|>"]}, set(), ("quotes a marker", "")),
+        ({"count": 1, "tags": ["a", "a"]}, {"uniqueItems"}, ("warned", "uniqueItems")),
+        ({"count": 1, "tags": ["a", "a"]}, set(), ("invalid", "uniqueItems")),
+        ({"count": 10, "tags": ["a", "a"]}, {"uniqueItems"}, ("invalid", "maximum")),
+    ],
+)
+def test_a_warning_excuses_only_the_keyword_it_named(arguments, warned, expected):
+    kimi = wire_format("kimi_k2")
+    attempt = Attempt(kimi.render([Call("f", arguments)]), finished=True)
+    assert judge_attempt(kimi, TOOL, attempt, warned) == expected
+
+
+@pytest.mark.parametrize("name", ["kimi_k2", "kimi_k3", "deepseek_v4", "hermes"])
+def test_noise_finds_the_stock_tags_leak_and_none_in_ours(name):
+    vocabulary = load_vocabulary("HuggingFaceTB/SmolLM2-135M-Instruct")
+    trials = noise_trials(name, [TOOL], vocabulary, attempts=20)
+    ours, stock = (Counter(trials.outcome[trials.tag == tag]) for tag in ("ours", "stock"))
+    assert stock["invalid"] > 0
+    assert ours["valid"] > 0
+    assert ours.keys() <= {"valid", "warned"}
+    assert noise_trials(name, [TOOL], vocabulary, attempts=1).text[0] == trials.text[0]
+
+
+def test_the_recorded_noise_keeps_the_promise():
+    counts, _ = recorded_noise()
+    ours = counts[counts.tag == "ours"]
+    calls = ours.groupby("outcome").calls.sum()
+    assert set(ours.format) == set(FORMATS)
+    assert calls["valid"] + calls.get("warned", 0) >= 10_000
+    assert "invalid" not in calls
+
+
+@pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.label)
+def test_jsonschema_agrees_with_each_keyword_trial(trial):
+    judge = validator(trial.parameters, formats=True)
+    assert all(map(judge.is_valid, trial.valid))
+    assert not any(map(judge.is_valid, trial.invalid))
+
+
+def test_the_keyword_map_tells_the_tags_apart():
+    found = keyword_map(["kimi_k2"]).set_index(["tag", "keyword"])
+    stock, ours = found.loc["stock"], found.loc["ours"]
+    labels = ["type", "allOf", "keys in another order"]
+    assert list(stock.status[labels]) == ["enforced", "leaks", "blocks"]
+    assert set(ours.status[labels]) == {"enforced"}
+    assert ours.warned[ours.status.isin(["leaks", "both"])].all()

@@ -1,0 +1,37 @@
+import pytest
+
+from tooldecode import Call, wire_format
+from tooldecode.formats import FORMATS
+from tooldecode.formats.phases import PHASES, token_phases
+from tooldecode.types import Reply
+
+REPLY = Reply([Call("look", {"city": "Tromsø", "at": {"km": 12}}), Call("rest", {})], "Sure.")
+
+
+def bytes_of(text):
+    return [bytes([byte]) for byte in text.encode()]
+
+
+def by_phase(name, pieces):
+    labelled = list(zip(pieces, token_phases(name, pieces), strict=True))
+    return {phase: b"".join(p for p, found in labelled if found == phase) for phase in PHASES}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_byte_is_labelled_with_its_part(name):
+    wire = wire_format(name)
+    parts = by_phase(name, bytes_of(wire.render_turn(REPLY) + wire.eos))
+    assert parts["free text"].strip() == b"Sure."
+    assert parts["name"] == b"lookrest"
+    assert parts["values"].replace(b'"', b"") == "Tromsø12".encode()
+    assert bytes(filter(lambda byte: chr(byte).isalpha(), parts["keys"])) == b"cityatkm"
+    assert parts["markers"].endswith(wire.eos.encode())
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_cut_turn_is_labelled_as_far_as_it_goes(name):
+    pieces = bytes_of(wire_format(name).render_turn(REPLY))
+    for cut in range(len(pieces)):
+        assert len(token_phases(name, pieces[:cut])) == cut
+    inside_value = b"".join(pieces).index(b"Troms") + 6  # half of a character
+    assert by_phase(name, pieces[:inside_value])["values"].endswith(b"Troms\xc3")

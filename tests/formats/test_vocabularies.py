@@ -1,0 +1,135 @@
+"""The real vocabularies, and the golden calls under our tag on them."""
+
+import json
+import os
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+
+from tooldecode import structural_tag, wire_format
+from tooldecode.errors import InputError
+from tooldecode.experiments.prompts import own_prompt
+from tooldecode.experiments.stepping import step_through
+from tooldecode.formats import FORMATS
+from tooldecode.grammar.check import accepts
+from tooldecode.grammar.vocab import VOCAB_DIR, load_vocabulary, vocabulary_for
+from tooldecode.types import Call, Reply
+from tooldecode.views.tokens import chips
+from tooldecode.views.wire import stepper
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GOLDEN = (Path(__file__).parents[1] / "data" / "golden-calls.jsonl").read_text(encoding="utf-8")
+real = pytest.mark.skipif(not os.environ.get(VOCAB_DIR), reason=f"{VOCAB_DIR} is not set")
+
+
+def schema_of(value):
+    if isinstance(value, dict):
+        return {"type": "object", "properties": {key: schema_of(v) for key, v in value.items()}}
+    if isinstance(value, list):
+        return {"type": "array", "items": schema_of(value[0])}
+    kinds = {str: "string", bool: "boolean", int: "integer", float: "number"}
+    return {"type": kinds.get(type(value), "null")}
+
+
+def tools_for(calls):
+    schemas = {}
+    for call in calls:
+        schemas.setdefault(call.name, {}).update(call.arguments)
+    return [
+        {"type": "function", "function": {"name": name, "parameters": schema_of(arguments)}}
+        for name, arguments in schemas.items()
+    ]
+
+
+@pytest.mark.parametrize("tokenised", [False, pytest.param(True, marks=real)])
+@pytest.mark.parametrize("name", FORMATS)
+def test_golden_calls_pass_our_tag(name, tokenised):
+    wire = wire_format(name)
+    rows = [row for row in map(json.loads, GOLDEN.splitlines()) if row["format"] == name]
+    turns = [[Call(**call) for call in row["calls"]] for row in rows]
+    tag = structural_tag(name, tools_for([call for calls in turns for call in calls]))
+    vocabulary = load_vocabulary(wire.vocabulary or "kimi") if tokenised else None
+    for row, calls in zip(rows, turns, strict=True):
+        assert accepts(tag, row["wire"], vocabulary), row["wire"]
+        assert accepts(tag, wire.render_turn(Reply(calls, "One moment.")), vocabulary)
+    assert not accepts(tag, rows[0]["wire"].replace("city", "town"), vocabulary)
+
+
+@real
+@pytest.mark.parametrize(
+    ("name", "size", "stop", "text", "ids"),
+    [
+        ("kimi", 163840, 163586, "<|tool_call_begin|>get_weather", [163597, 618, 21055, 2800]),
+        ("kimi-k3", 163840, 163586, "<|close|>think<|sep|>", [163588, 39964, 163589]),
+        ("deepseek", 129280, 1, "<｜tool▁sep｜>｜DSML｜</think>", [128814, 128825, 128822]),
+    ],
+)
+def test_markers_are_their_own_tokens(name, size, stop, text, ids):
+    vocabulary = load_vocabulary(name)
+    assert (vocabulary.size, vocabulary.stop_token, vocabulary.encode(text)) == (size, stop, ids)
+    assert vocabulary.decode(vocabulary.encode("Zoë 王 🙂\t\n")) == "Zoë 王 🙂\t\n"
+
+
+@pytest.fixture
+def no_hub(monkeypatch, tmp_path):
+    def refuse(*args, **kwargs):
+        raise OSError("refused")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *args: None)
+    monkeypatch.setenv(VOCAB_DIR, str(tmp_path))
+    return tmp_path
+
+
+def test_a_missing_vocabulary_falls_back_and_says_so(no_hub):
+    found = vocabulary_for("kimi_k2", SMALL)
+    assert found.name == "SmolLM2-135M-Instruct"
+    assert all(word in found.note for word in ("moonshotai/Kimi-K2.6", VOCAB_DIR, found.name))
+    last_resort = vocabulary_for("deepseek_v4", str(no_hub))
+    assert last_resort.encode("é") == [0xC3, 0xA9]
+    assert "Using single bytes" in last_resort.note
+
+
+@pytest.mark.parametrize("name", ["kimi", "deepseek"])
+def test_a_damaged_vocabulary_is_named(no_hub, name):
+    for file in ("tiktoken.model", "tokenizer_config.json", "tokenizer.json"):
+        for folder in ("kimi-k2.6", "deepseek-v4"):
+            (no_hub / folder).mkdir(exist_ok=True)
+            (no_hub / folder / file).write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(InputError, match=f"{no_hub}.* does not hold"):
+        load_vocabulary(name)
+
+
+def test_a_models_own_template_builds_the_prompt(tmp_path):
+    with pytest.raises(InputError, match="could not be had"):
+        own_prompt(str(tmp_path), [], [])
+    (tmp_path / "chat_template.jinja").write_text("{{ tools_ts_str }}>{{ messages[0].content }}")
+    tools = tools_for([Call("f", {})])
+    prompt = own_prompt(str(tmp_path), [{"role": "user", "content": "Hi"}], tools)
+    assert prompt.endswith("type f = (_: {}) => any;\n}\n>Hi")
+
+
+@real
+def test_the_stepper_stops_where_the_mask_refuses():
+    kimi, vocabulary = wire_format("kimi_k2"), load_vocabulary("kimi")
+    tag = structural_tag("kimi_k2", tools_for([Call("f", {"city": "Oslo"})]))
+    good = step_through("kimi_k2", tag, kimi.render([Call("f", {"city": "Oslo"})]), vocabulary)
+    assert not good.refused.any()
+    assert good.id.iloc[-1] == vocabulary.stop_token
+    assert good.allowed[good.token == b"city"].item() < 100
+    assert good.allowed[good.phase == "values"].min() > 100_000
+
+    bad = step_through("kimi_k2", tag, kimi.render([Call("f", {"town": "Oslo"})]), vocabulary)
+    assert (bad.token.iloc[-1], bad.refused.iloc[-1]) == (b"town", True)
+    slider, panel = stepper(bad).children
+    slider.value = slider.max
+    assert "town" in panel.value
+    assert "refused" in panel.value
+
+
+def test_chips_never_let_a_token_become_markup():
+    shown = chips(["<script>", b"\xe7\x8e"], ["<b>", None], {"<b>": "#112233"}, ["<i>", 2], "<u>")
+    assert not any(tag in shown.data for tag in ("<script>", '"<b>"', "<i>", "<u>"))
+    assert "&lt;script&gt;" in shown.data
+    assert r"\xe7\x8e" in shown.data
