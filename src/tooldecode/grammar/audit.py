@@ -1,0 +1,90 @@
+"""What a tag lets through, refuses or slows, for a user's own tools."""
+
+import re
+from dataclasses import dataclass
+
+from tooldecode.formats import wire_format
+from tooldecode.formats.base import WireFormat
+from tooldecode.grammar.calls import tool_grammar
+from tooldecode.grammar.schema.gaps import Effect, Gap
+from tooldecode.grammar.schema.nodes import Document
+from tooldecode.grammar.stock_gaps import stock_gaps
+from tooldecode.tools import name_of, normalise_tools, parameters_of
+from tooldecode.types import Call, Tool
+
+MAX_EXAMPLES = 40  # searched for in one audit; each takes some tens of milliseconds
+
+_SUGGESTIONS = {
+    "uniqueItems": "Give the items an enum of up to 10 values, or drop repeats in the tool.",
+    "multipleOf": "Count in whole units (cents, say), or bound the range to 256 multiples.",
+    "pattern": "Use plain classes, groups and small counts, or check the value in the tool.",
+    "patternProperties": "Use up to 4 plain patterns, or list the keys under properties.",
+    "format": "State the rule as a pattern, or check the value in the tool.",
+    "minLength": "State the length in the pattern, or check it in the tool.",
+    "maxLength": "Lower the limit, drop the pattern or format, or check the length in the tool.",
+    "additionalProperties": "List the arguments, or move the free-form ones into one object.",
+    "minProperties": "List the keys under properties, or take an array of pairs.",
+    "contains": "Lower the counts, or make the needed item an argument of its own.",
+    "oneOf": "Give each branch a required property with a const of its own.",
+    "unevaluatedProperties": "Use additionalProperties in each branch.",
+    "unevaluatedItems": "Use items.",
+    "parameters": "Look for constraints that contradict each other, or endless required nesting.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    tool: str
+    path: str  # JSON path, within the tool's parameters, of the subschema that has the keyword
+    keyword: str
+    effect: Effect  # "leaks" invalid calls, "blocks" valid ones, or is "slow"
+    detail: str
+    suggestion: str
+    example: Call | None = None  # admitted though invalid, or refused though valid
+
+
+def audit(
+    format: str, tools: list[Tool], stock: bool = False, examples: bool = True
+) -> list[Finding]:
+    """The findings about our tag, or with `stock` about the one that vLLM applies.
+
+    Under our tag, a finished call can fail validation only at a keyword that is listed as leaking.
+    """
+    wire = wire_format(format)
+    findings: list[Finding] = []
+    for tool in normalise_tools(tools):
+        ours = _distinct(tool_grammar(wire, tool).gaps)
+        for place, gap in (_distinct(_stock_gaps(wire, tool)) if stock else ours).items():
+            suggestion = _SUGGESTIONS.get(gap.keyword, "Simplify it, or check it in the tool.")
+            if stock and place not in ours:
+                suggestion = "Send tooldecode.structural_tag in place of the stock tag."
+            wanted = examples and gap.effect != "slow" and len(findings) < MAX_EXAMPLES
+            example = _example(wire, tool, gap, stock) if wanted else None
+            findings.append(Finding(name_of(tool), *place, gap.detail, suggestion, example))
+    return findings
+
+
+def _distinct(gaps: list[Gap]) -> dict[tuple[str, str, Effect], Gap]:
+    return {(g.path, g.keyword, g.effect): g for g in sorted(gaps, key=lambda gap: gap.path)}
+
+
+def _stock_gaps(wire: WireFormat, tool: Tool) -> list[Gap]:
+    # Imported on use, here and below: auditing sound tools for our tag has no need of torch.
+    from tooldecode.grammar.check import accepts
+    from tooldecode.grammar.stock import stock_tag
+
+    gaps = stock_gaps(wire, Document(parameters_of(tool)))
+    try:
+        accepts(stock_tag(wire.name, [tool]), "")
+    except RuntimeError as error:
+        cause = re.sub(r"^\[[\d:]+\] \S+: ", "", str(error).strip().splitlines()[0])
+        gaps.append(Gap("$", "parameters", "blocks", f"the stock tag does not compile: {cause}"))
+    return gaps
+
+
+def _example(wire: WireFormat, tool: Tool, gap: Gap, stock: bool) -> Call | None:
+    from tooldecode.grammar.examples import find_example
+    from tooldecode.grammar.stock import stock_tag
+    from tooldecode.grammar.tag import structural_tag
+
+    return find_example(wire, tool, gap, stock_tag if stock else structural_tag)

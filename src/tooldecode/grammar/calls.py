@@ -1,0 +1,74 @@
+"""The grammar of a turn's calls, and where it falls short of the tools' schemas."""
+
+from dataclasses import dataclass
+
+from tooldecode.errors import InputError
+from tooldecode.formats.base import WireFormat
+from tooldecode.grammar.ebnf.numbers import digits
+from tooldecode.grammar.ebnf.rules import Rule, Rules, Way
+from tooldecode.grammar.ebnf.values import Values
+from tooldecode.grammar.schema.gaps import Gap
+from tooldecode.grammar.schema.nodes import Document, Term
+from tooldecode.tools import name_of, parameters_of
+from tooldecode.types import Tool
+
+MAX_INDEX_DIGITS = 5
+
+
+@dataclass(frozen=True)
+class ToolGrammar:
+    """One call to one tool."""
+
+    live: dict[Rule, list[Way]]  # starting at its root; empty if no call can be written
+    gaps: list[Gap]
+
+
+class Calls:
+    """Writes the rules for calls. The tag is their text, and the audit is their gaps."""
+
+    def __init__(self, wire: WireFormat, check_arguments: bool = True) -> None:
+        self.wire, self.check_arguments = wire, check_arguments
+        self.rules = Rules()
+        self.values = Values(self.rules, wire)
+        outline = wire.outline
+        self.index: Way = ()
+        if outline.before_index:
+            self.index = outline.before_index, digits(self.rules, MAX_INDEX_DIGITS)
+
+    def call(self, tool: Tool) -> Rule:
+        """A call from its name on."""
+        outline, name = self.wire.outline, name_of(tool)
+        try:
+            if any(marker in name for marker in self.wire.markers) or not name.isprintable():
+                raise InputError(f"{self.wire.name} cannot write this name.")
+            terms = (Term(Document(parameters_of(tool)).root),) if self.check_arguments else ()
+            self.values.analysis.restart_count()
+            arguments = self.values.arguments(terms)
+            self.rules.finish()
+        except InputError as error:
+            raise InputError(f"Tool {name!r}: {error}") from None
+        except RecursionError:
+            raise InputError(f"Tool {name!r}: the schema's logic is nested too deeply.") from None
+        head = self.rules.shared((*self.index, outline.before_arguments))
+        return self.rules.add((outline.escape(name), head, arguments))
+
+    def text(self, tools: list[Tool], many: bool) -> str:
+        """The EBNF of what follows the marker that opens the calls. Empty if none can be made."""
+        rules, outline = self.rules, self.wire.outline
+        named = rules.add(*(way for tool in tools for way in rules.ways[self.call(tool)]))
+        first = outline.before_name.removeprefix("" if outline.section_begin else outline.trigger)
+        another = rules.add((outline.separator + outline.before_name, named))
+        more = rules.up_to(another, float("inf")) if many else ""
+        return rules.text(rules.live(rules.add((first, named, more))))
+
+
+def tool_grammar(wire: WireFormat, tool: Tool) -> ToolGrammar:
+    calls = Calls(wire)
+    live = calls.rules.live(calls.rules.add((wire.outline.before_name, calls.call(tool))))
+    # A leak matters only on a path that a call can take. A block may be why there is no path.
+    noted = calls.rules.gaps.items()
+    gaps = [gap for rule, some in noted for gap in some if rule in live or gap.effect == "blocks"]
+    if not live:
+        why = "no arguments that the tag can write pass this schema, so the tool is left out"
+        gaps.append(Gap("$", "parameters", "blocks", why))
+    return ToolGrammar(live, list(dict.fromkeys(gaps)))

@@ -1,0 +1,42 @@
+"""The tag that each experimental condition puts on a request."""
+
+import xgrammar as xgr
+from pydantic import ValidationError
+
+from tooldecode.errors import InputError, unknown
+from tooldecode.grammar.stock import stock_tag
+from tooldecode.grammar.tag import structural_tag
+from tooldecode.types import AS_SERVED, CONDITIONS, Json
+
+
+def tag_for(
+    condition: str, format: str, request: Json, reasoning: bool = False
+) -> xgr.StructuralTag | None:
+    """The tag for a chat request under `condition`, or None where decoding is free."""
+    if condition == AS_SERVED:
+        return _own_tag(request)
+    if condition not in CONDITIONS:
+        raise unknown("condition", condition, [*CONDITIONS, AS_SERVED])
+    tool_choice = request.get("tool_choice") or "auto"
+    if condition == "free" or not request.get("tools") or tool_choice == "none":
+        return None
+    build = structural_tag if condition == "custom" else stock_tag
+    return build(
+        format,
+        request["tools"],
+        level="function" if condition == "function" else "parameter",
+        tool_choice=tool_choice,
+        parallel=request.get("parallel_tool_calls") is not False,
+        reasoning=reasoning,
+    )
+
+
+def _own_tag(request: Json) -> xgr.StructuralTag | None:
+    written = (request.get("structured_outputs") or {}).get("structural_tag")
+    if not written:
+        return None
+    try:
+        return xgr.StructuralTag.from_json(written)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"]
+        raise InputError(f"structured_outputs.structural_tag is not a tag: {cause}") from None

@@ -1,0 +1,1 @@
+"""The cases of a schema, written as grammar rules that XGrammar masks quickly."""

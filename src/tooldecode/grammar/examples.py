@@ -1,0 +1,110 @@
+"""Find a call that shows a gap: invalid and admitted, or valid and refused."""
+
+import copy
+import json
+import random
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import xgrammar as xgr
+
+from tooldecode.errors import InputError
+from tooldecode.formats.base import WireFormat
+from tooldecode.grammar.calls import tool_grammar
+from tooldecode.grammar.check import accepts
+from tooldecode.grammar.sample import sample_text
+from tooldecode.grammar.schema.gaps import Gap
+from tooldecode.grammar.schema.keywords import INERT
+from tooldecode.grammar.schema.nodes import Document
+from tooldecode.tools import name_of, parameters_of, validator
+from tooldecode.types import Call, Json, Reply, Tool
+
+TagOf = Callable[[str, list[Tool]], xgr.StructuralTag]
+
+_TRIES = 150
+
+
+def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call | None:
+    """Random calls, checked against the real tag and `jsonschema`, and the first made simpler."""
+    name, schema = name_of(tool), parameters_of(tool)
+    without = _changed(schema, gap, failing=False)
+
+    def admitted(arguments: Json, tag: xgr.StructuralTag) -> bool:
+        return accepts(tag, wire.render_turn(Reply([Call(name, arguments)])))
+
+    def shows(arguments: Json) -> bool:
+        """Only the gap's keyword is to blame: without it, tag and validator agree."""
+        valid = validator(schema, formats=True).is_valid(arguments)
+        if gap.effect == "blocks":
+            return valid and not admitted(arguments, tag) and admitted(arguments, eased)
+        otherwise_valid = validator(without, formats=True).is_valid(arguments)
+        return not valid and otherwise_valid and admitted(arguments, tag)
+
+    try:
+        tag, eased = tag_of(wire.name, [tool]), tag_of(wire.name, [_tool(name, without)])
+        source = schema if gap.effect == "blocks" else _changed(schema, gap, failing=True)
+        found = next(filter(shows, _candidates(wire, name, source)), None)
+        return None if found is None else Call(name, _simplest(found, shows))
+    except (InputError, RuntimeError, re.error):
+        return None  # XGrammar or `jsonschema` cannot run this schema, so nothing can be shown
+
+
+def _tool(name: str, parameters: Json) -> Tool:
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+def _changed(schema: Json, gap: Gap, failing: bool) -> Json:
+    """The schema without the gap's keyword, or one that only values which break it can pass."""
+    document = Document(schema)
+    for node in document.everything:
+        if node.path == gap.path and isinstance(node.schema, dict):
+            whole = {k: copy.deepcopy(v) for k, v in node.schema.items() if k not in INERT}
+            whole |= {k: node.schema[k] for k in ("then", "else") if k in node.schema}
+            node.schema.pop(gap.keyword, None)
+            if failing:
+                node.schema.setdefault("allOf", []).append({"not": whole})
+    return document.root.schema
+
+
+def _candidates(wire: WireFormat, name: str, schema: Json) -> list[Json]:
+    """Arguments that pass `schema`, shortest first, each also in the schema's key order."""
+    live = tool_grammar(wire, _tool(name, schema)).live
+    rng, written = random.Random(0), json.dumps(schema)
+    texts = {sample_text(live, rng, rng.randint(4, 100)) for _ in range(_TRIES if live else 0)}
+
+    def ordered(value: Any) -> Any:
+        if isinstance(value, dict):
+            keys = sorted(value, key=lambda key: written.find(f"{json.dumps(key)}: "))
+            return {key: ordered(value[key]) for key in keys}
+        return list(map(ordered, value)) if isinstance(value, list) else value
+
+    found = [call.arguments for text in sorted(texts) for call in wire.parse(text).calls]
+    found.sort(key=lambda arguments: len(ascii(arguments)))
+    return [one for arguments in found for one in (ordered(arguments), arguments)]
+
+
+def _simplest(arguments: Json, shows: Callable[[Json], bool]) -> Json:
+    for _ in range(_TRIES):
+        simpler = next(filter(shows, islice(_simpler(arguments), _TRIES)), None)
+        if simpler is None:
+            break
+        arguments = simpler
+    return arguments
+
+
+def _simpler(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        for key in value:
+            yield {k: v for k, v in value.items() if k != key}
+            yield from (value | {key: inner} for inner in _simpler(value[key]))
+    elif isinstance(value, list):
+        for at, item in enumerate(value):
+            yield value[:at] + value[at + 1 :]
+            yield from ([*value[:at], inner, *value[at + 1 :]] for inner in _simpler(item))
+            yield from ([inner if v == item else v for v in value] for inner in _simpler(item))
+    elif isinstance(value, str) and value != "a":
+        yield "a"
+    elif type(value) in (int, float) and value != 1:
+        yield 1

@@ -1,0 +1,1 @@
+"""Regular languages over Unicode: what patterns and string formats mean."""

@@ -1,0 +1,60 @@
+"""The tag, the audit and `jsonschema`, held against each other on generated schemas."""
+
+import random
+
+import pytest
+from grammar.random_schemas import random_parameters, random_value
+from grammar.tags import tools_of, turn
+
+from tooldecode import audit, structural_tag, wire_format
+from tooldecode.formats import FORMATS
+from tooldecode.grammar.calls import tool_grammar
+from tooldecode.grammar.check import accepts
+from tooldecode.grammar.sample import sample_text
+from tooldecode.tools import validator
+
+
+def check_promise(seed, format):
+    """Returns how many calls were admitted and how many refused."""
+    rng, wire = random.Random(seed), wire_format(format)
+    schema = random_parameters(rng)
+    tools, judge = tools_of(schema), validator(schema, formats=True)
+    tag, found = structural_tag(format, tools), audit(format, tools, examples=False)
+    leaks = {finding.keyword for finding in found if finding.effect == "leaks"}
+    blocks = any(f.effect == "blocks" and f.keyword != "parameters" for f in found)
+    live = tool_grammar(wire, tools[0]).live
+
+    for _ in range(15 if live else 0):
+        outline = wire.outline
+        text = outline.section_begin + sample_text(live, rng, 60) + outline.section_end
+        reply = wire.parse(text)
+        assert accepts(tag, text), (schema, text)
+        assert len(reply.calls) == 1 and not reply.broken, (schema, text)
+        assert leaks or judge.is_valid(reply.calls[0].arguments), (schema, text)
+
+    verdicts = []
+    for _ in range(40):
+        arguments = {"value": random_value(rng)}
+        admitted, valid = accepts(tag, turn(format, arguments)), judge.is_valid(arguments)
+        assert valid or not admitted or leaks, (schema, arguments)
+        assert admitted or not valid or blocks or is_documented(schema, arguments), (
+            schema,
+            arguments,
+        )
+        verdicts.append(admitted)
+    return sum(verdicts), len(verdicts) - sum(verdicts)
+
+
+def is_documented(schema, arguments):
+    """Beside a step or an excluded value, a number has at most 15 digits and no exponent."""
+    long_number = "e-05" in repr(arguments) or str(2**63) in repr(arguments)
+    return long_number and any(
+        word in repr(schema) for word in ("multipleOf", "not", "oneOf", "if", "maxContains")
+    )
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_call_is_admitted_exactly_when_valid_unless_the_audit_says_otherwise(format):
+    counts = [check_promise(f"{format}/{seed}", format) for seed in range(20)]
+    admitted, refused = map(sum, zip(*counts, strict=True))
+    assert admitted > 50 and refused > 50

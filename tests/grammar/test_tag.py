@@ -1,0 +1,153 @@
+"""The shape of a turn under our tag, and its options."""
+
+import pytest
+from grammar.tags import holding, rows_of, tools_of, turn
+
+from tooldecode import Call, structural_tag, wire_format
+from tooldecode.errors import InputError
+from tooldecode.formats import FORMATS
+from tooldecode.grammar.check import accepts
+from tooldecode.grammar.conditions import tag_for
+from tooldecode.types import Reply
+
+TOOLS = tools_of(holding({"type": "string"})) + tools_of(holding({"type": "integer"}), "g")
+F, G = Call("f", {"value": "x"}), Call("g", {"value": 1})
+every_format = pytest.mark.parametrize("format", FORMATS)
+
+
+def admitted(format, *calls, content="", thought="", **options):
+    text = wire_format(format).render_turn(Reply(list(calls), content, thought))
+    return accepts(structural_tag(format, TOOLS, **options), text)
+
+
+def schema_of(value):
+    if isinstance(value, dict):
+        properties = {key: schema_of(inner) for key, inner in value.items()}
+        return {"type": "object", "properties": properties}
+    names = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
+    return {"type": names.get(type(value), "null")}
+
+
+def golden(format):
+    """One tag's worth of tools for all of a format's rows, and the rows' texts."""
+    rows = [row for row in rows_of("golden-calls.jsonl") if row["format"] == format]
+    arguments = {}
+    for call in (call for row in rows for call in row["calls"]):
+        arguments.setdefault(call["name"], {}).update(call["arguments"])
+    tools = [tools_of(schema_of(given), name)[0] for name, given in arguments.items()]
+    assert rows
+    return tools, [row["wire"] for row in rows]
+
+
+@every_format
+@pytest.mark.parametrize("level", ["function", "parameter"])
+@pytest.mark.parametrize("tool_choice", ["auto", "required"])
+def test_golden_calls_pass_as_text(format, level, tool_choice):
+    tools, texts = golden(format)
+    tag = structural_tag(format, tools, level, tool_choice)
+    assert [text for text in texts if not accepts(tag, text)] == []
+
+
+@every_format
+def test_golden_calls_pass_token_by_token(format, vocabulary_of):
+    tools, texts = golden(format)
+    tag = structural_tag(format, tools)
+    assert [text for text in texts if not accepts(tag, text, vocabulary_of(format))] == []
+
+
+@every_format
+def test_tool_choice(format):
+    assert admitted(format, content="Hello <3") and admitted(format, F, content="One moment.")
+    assert not admitted(format, content="Hello", tool_choice="required")
+    assert admitted(format, F, G, tool_choice="required")
+    assert admitted(format, content="Hello", tool_choice="none")
+    assert not admitted(format, F, tool_choice="none")
+    for named in ("g", {"type": "function", "function": {"name": "g"}}):
+        assert admitted(format, G, tool_choice=named)
+        assert not admitted(format, F, tool_choice=named)
+        assert not admitted(format, G, G, tool_choice=named)
+
+
+@every_format
+def test_parallel_calls_can_be_switched_off(format):
+    assert admitted(format, F, G, F) and admitted(format, F, parallel=False)
+    assert not admitted(format, F, G, parallel=False)
+    twice = wire_format(format).render([F]) * 2
+    assert not accepts(structural_tag(format, TOOLS, parallel=False), twice)
+
+
+@every_format
+@pytest.mark.parametrize("tool_choice", ["auto", "required"])
+def test_reasoning_must_end_before_a_call(format, tool_choice):
+    assert admitted(format, F, thought="Is 1 < 2?", reasoning=True, tool_choice=tool_choice)
+    assert not admitted(format, F, reasoning=True, tool_choice=tool_choice)
+
+
+@every_format
+def test_the_function_level_checks_the_name_and_not_the_arguments(format):
+    wrong = Call("g", {"other": [1, {"a": None}]})
+    assert admitted(format, wrong, level="function") and not admitted(format, wrong)
+    assert not admitted(format, Call("h", {}), level="function")
+
+
+@every_format
+def test_no_marker_can_hide_in_text_or_in_a_string(format):
+    wire, tag = wire_format(format), structural_tag(format, TOOLS)
+    call = turn(format, {"value": "HERE"})
+    assert accepts(tag, call.replace("HERE", "a <| b </td> <tool> ｜ <<"))
+    for marker in wire.markers:
+        for before in ("", "<", marker[:2]):
+            assert not accepts(tag, call.replace("HERE", f"a{before}{marker}b"))
+            assert not accepts(tag, f"a{before}{marker}b")
+
+
+def test_a_marker_can_be_quoted_in_json_by_escaping_it():
+    call = turn("kimi_k2", {"value": "HERE"}).replace("HERE", "\\u003c|tool_call_end|>")
+    assert accepts(structural_tag("kimi_k2", TOOLS), call)
+
+
+def test_whitespace_digits_and_indexes_end():
+    tag, call = structural_tag("kimi_k2", TOOLS), turn("kimi_k2", {"value": 1}, "g")
+    for written in ('{"value":1}', '{\n    "value": 1\n}', '{ "value": ' + "9" * 40 + " }"):
+        assert accepts(tag, call.replace('{"value": 1}', written))
+    assert accepts(tag, call.replace(":0", ":1234"))
+    assert not accepts(tag, call.replace(":0", ":123456"))
+    assert not accepts(tag, call.replace(": 1", ": " + "9" * 41))
+    for blank in (" " * 20, "\n" * 3, "\n" + " " * 20):
+        assert not accepts(tag, call.replace(": 1", f":{blank}1"))
+
+
+@every_format
+def test_a_tool_without_parameters_takes_no_arguments(format):
+    tag = structural_tag(format, [{"type": "function", "function": {"name": "f"}}])
+    assert accepts(tag, turn(format, {})) and not accepts(tag, turn(format, {"a": 1}))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"level": "paramter"}, "Did you mean 'parameter'"),
+        ({"tool_choice": "h"}, "Unknown tool_choice 'h'"),
+        ({"tools": [], "tool_choice": "required"}, "no tools"),
+        ({"tools": tools_of({"not": {}}), "tool_choice": "required"}, "no arguments pass"),
+        ({"tools": TOOLS + tools_of({"type": "object"})}, "Two tools are named 'f'"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        structural_tag("kimi_k2", **{"tools": TOOLS, **options})
+
+
+def test_each_condition_refuses_more_than_the_one_before():
+    tools = tools_of(holding({"type": "string", "not": {"const": "main"}}))
+    calls = [turn("kimi_k2", {"value": value}) for value in (1, "main", "dev")]
+    request = {"tools": tools}
+    verdicts = {
+        condition: [accepts(tag_for(condition, "kimi_k2", request), call) for call in calls]
+        for condition in ("function", "parameter", "custom")
+    }
+    assert list(verdicts.values()) == [[True] * 3, [False, True, True], [False, False, True]]
+    assert tag_for("free", "kimi_k2", request) is tag_for("as-served", "kimi_k2", request) is None
+    own = tag_for("custom", "kimi_k2", request)
+    sent = {"structured_outputs": {"structural_tag": own.model_dump_json()}}
+    assert tag_for("as-served", "kimi_k2", sent) == own
