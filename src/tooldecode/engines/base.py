@@ -1,0 +1,48 @@
+"""What every engine is given, and what it does."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tooldecode.types import Case, Completion, Json
+
+Job = tuple[Case, Sequence[str]]  # a case and the conditions still to run on it
+Store = Callable[[Completion], None]
+
+
+class Settings(BaseModel):
+    """A table of a profile: fixed once read, and an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Sampling(Settings):
+    """Overrides for each request. A field left unset keeps the request's own value."""
+
+    temperature: float | None = Field(default=None, ge=0)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    max_tokens: int | None = Field(default=None, gt=0)
+    seed: int | None = None
+
+    def apply(self, request: Json) -> Json:
+        return request | self.model_dump(exclude_none=True)
+
+
+class Target(Settings):
+    """The model under study and how it is spoken to."""
+
+    model: str
+    revision: str | None = None
+    format: str | None = None  # unknown for a bare endpoint
+    stand_in: bool = False  # prompted into the format by examples, not trained on it
+    reasoning: bool = False
+    sampling: Sampling = Sampling()
+
+
+class Engine(Protocol):
+    def describe(self) -> Json:
+        """Facts for a run's manifest: `name` and `version`, then whatever else is known."""
+
+    def generate(self, jobs: Sequence[Job], store: Store) -> None:
+        """Answer every job, handing each completion to `store` as soon as it is finished."""

@@ -1,0 +1,186 @@
+"""Run cases on any OpenAI-compatible server."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict
+from functools import cached_property
+
+from tooldecode.engines.base import Job, Store, Target
+from tooldecode.engines.client import ChatClient, RequestFailed, Unreachable, run_async
+from tooldecode.engines.probe import Probe, Prober
+from tooldecode.engines.settings import EndpointSettings
+from tooldecode.engines.standin import plain_history
+from tooldecode.errors import InputError
+from tooldecode.types import AS_SERVED, Case, Completion, Json
+
+log = logging.getLogger(__name__)
+
+TAGGED = {"function", "custom"}  # the conditions whose grammar travels with the request
+# A server adds its own grammar to a request's, so it must enforce no more than the condition.
+RULED_OUT = {"function": {"free", "custom"}, "parameter": {"free", "function", "custom"}}
+
+
+class EndpointEngine:
+    def __init__(self, target: Target, settings: EndpointSettings, key: str | None = None):
+        self.target, self.settings, self._key = target, settings, key
+        self._checked, self._answered = {AS_SERVED}, False
+
+    def client(self) -> ChatClient:
+        client = ChatClient(self.target.model, self.settings, self._key)
+        client.answered = self._answered
+        return client
+
+    @cached_property
+    def probe(self) -> Probe:
+        probe = run_async(self._probe(strict=False))
+        self._answered = probe.replies > 0
+        return probe
+
+    @property
+    def level(self) -> str:
+        """What the server enforces unasked."""
+        return self.probe.level
+
+    @cached_property
+    def version(self) -> str:
+        async def ask() -> Json:
+            async with self.client() as client:
+                return await client.beside_api("/version")
+
+        return str(run_async(ask()).get("version", "unknown"))
+
+    def describe(self) -> Json:
+        probe = asdict(self.probe)  # first, as it is what fails on a wrong key, model or URL
+        return {"name": "endpoint", "version": self.version, "probe": probe}
+
+    def check(self, conditions: Collection[str]) -> None:
+        """Refuse a condition that this server would not run as labelled."""
+        wanted = set(conditions) - self._checked
+        if not wanted:
+            return
+        if clash := sorted(wanted & RULED_OUT.get(self.level, set())):
+            raise InputError(
+                f"Condition {clash[0]!r} would be mislabelled: this server enforces a grammar at "
+                f"level {self.level!r} on every request ({self.probe.evidence}). Run "
+                f"'{AS_SERVED}', or start the server with --tool-strict-level auto."
+            )
+        if self.level == "unknown" and wanted != {"parameter"}:
+            log.warning(
+                "The probe cannot tell whether this server adds a grammar of its own (%s). "
+                "The conditions are as labelled only if it adds none.",
+                self.probe.evidence,
+            )
+        if tagged := sorted(wanted & TAGGED - {self.level}):
+            self._check_tags(tagged[0])
+        if "parameter" in wanted - {self.level}:
+            self._check_strict()
+        self._checked |= wanted
+
+    def generate(self, jobs: Sequence[Job], store: Store) -> None:
+        self.check({condition for _, conditions in jobs for condition in conditions})
+        waiting = ((case, condition) for case, conditions in jobs for condition in conditions)
+        run_async(self._work_through(waiting, store))
+
+    def request(self, case: Case, condition: str) -> Json:
+        """The body that is sent for a case under a condition."""
+        body = self.target.sampling.apply(case.request)
+        if self.target.stand_in and self.target.format:
+            body["messages"] = plain_history(self.target.format, body["messages"])
+        if self.settings.stream is not None:
+            body["stream"] = self.settings.stream
+        options = body.pop("stream_options", None) or {}
+        if body.get("stream"):
+            body["stream_options"] = {"include_usage": True} | options
+        if condition == AS_SERVED or not case.tools:
+            return body
+
+        body.pop("structured_outputs", None)
+        body["tools"] = [_with_strict(tool, condition == "parameter") for tool in case.tools]
+        if condition == "parameter" or body.get("tool_choice") == "none":
+            return body
+        if condition in TAGGED - {self.level}:
+            body["structured_outputs"] = {"structural_tag": self._tag(case, condition)}
+        if condition != self.level:
+            # Either would switch the server's own grammar on. A tag carries both.
+            body.pop("tool_choice", None)
+            body.pop("parallel_tool_calls", None)
+        return body
+
+    async def complete(self, client: ChatClient, case: Case, condition: str) -> Completion:
+        response, seconds = await client.chat(self.request(case, condition))
+        return Completion(case.id, condition, response=response, seconds=seconds)
+
+    async def _work_through(self, waiting: Iterator[tuple[Case, str]], store: Store) -> None:
+        unreachable = 0  # requests in a row that found nothing listening, retries and all
+
+        async def worker(client: ChatClient) -> None:
+            nonlocal unreachable
+            for case, condition in waiting:
+                try:
+                    completion = await self.complete(client, case, condition)
+                    unreachable = 0
+                except RequestFailed as failure:
+                    completion = Completion(case.id, condition, error=str(failure))
+                    unreachable = unreachable + 1 if isinstance(failure, Unreachable) else 0
+                store(completion)
+                if unreachable > 2 * self.settings.concurrency:
+                    raise InputError(
+                        f"The server at {client.url} has gone away. Finished requests are "
+                        "stored: run the same command again to resume."
+                    )
+
+        async with self.client() as client:
+            try:
+                async with asyncio.TaskGroup() as workers:
+                    for _ in range(self.settings.concurrency):
+                        workers.create_task(worker(client))
+            except ExceptionGroup as group:
+                raise group.exceptions[0] from None
+
+    async def _probe(self, strict: bool) -> Probe:
+        async with self.client() as client:
+            return await Prober(client, self.target, strict=strict).probe()
+
+    def _tag(self, case: Case, condition: str) -> str:
+        from tooldecode.grammar.conditions import tag_for  # loads xgrammar
+
+        try:
+            # No reasoning in the tag: vLLM starts the grammar where the reasoning ends.
+            tag = tag_for(condition, self._format(condition), case.request)
+        except InputError as error:
+            raise RequestFailed(f"no tag for these tools: {error}") from error
+        assert tag is not None, "a request that may call a tool has a tag"
+        return tag.model_dump_json()
+
+    def _format(self, condition: str) -> str:
+        if name := self.target.format or self.probe.format:
+            return name
+        raise InputError(f"Condition {condition!r} needs the model's wire format: give --format.")
+
+    def _check_tags(self, condition: str) -> None:
+        async def obeys() -> bool:
+            async with self.client() as client:
+                return await Prober(client, self.target).applies_tags()
+
+        if not run_async(obeys()):
+            raise InputError(
+                f"Condition {condition!r} would be mislabelled: this server does not apply a "
+                "structural tag sent in `structured_outputs`, as vLLM does."
+            )
+        self._format(condition)
+
+    def _check_strict(self) -> None:
+        probe = run_async(self._probe(strict=True))
+        if probe.at_most != "parameter":
+            raise InputError(
+                "Condition 'parameter' would be mislabelled: this server does not enforce the "
+                f"arguments of a strict tool ({probe.evidence})."
+            )
+        if probe.level == "unknown":
+            log.warning("The probe cannot confirm that `strict` is enforced (%s).", probe.evidence)
+
+
+def _with_strict(tool: Json, strict: bool) -> Json:
+    function = {key: value for key, value in tool["function"].items() if key != "strict"}
+    return tool | {"function": function | ({"strict": True} if strict else {})}

@@ -1,0 +1,188 @@
+"""Start vLLM as a process on loopback, and always stop it."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+import psutil
+from tqdm.auto import tqdm
+
+from tooldecode.engines import leash
+from tooldecode.engines.base import Target
+from tooldecode.engines.settings import VllmSettings
+from tooldecode.engines.standin import chat_template
+from tooldecode.errors import InputError
+from tooldecode.paths import cache_dir, workspace
+
+HOST = "127.0.0.1"
+SERVE = ["-m", "vllm.entrypoints.cli.main", "serve"]
+# The `vllm` command looks its own version up under a name that the CPU build does not have.
+SERVE_ON_CPU = ["-m", "vllm.entrypoints.openai.api_server", "--model"]
+OWN_FLAGS = ("--host", "--port", "--uds", "--api-key", "--served-model-name")
+NO_TELEMETRY = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+# Read by the CPU build alone. Unbound threads share a small machine with the client.
+CPU_DEFAULTS = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+FIND_VLLM = (
+    "from importlib.metadata import distributions\n"
+    "for name in 'vllm', 'vllm-cpu':\n"
+    "    for found in distributions(name=name): print(name, found.version)"
+)
+LOG_PREFIX = re.compile(r"\x1b\[[\d;]*m|\(\w+ pid=\d+\) ?|[A-Z]+ [\d-]+ [\d:]+ \[\S+\] ?")
+EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\w*: .|.*\berror: .|Value error, ")
+
+
+def arguments(target: Target, settings: VllmSettings) -> list[str]:
+    """What follows `vllm serve`, short of the address and a stand-in's chat template."""
+    for flag in settings.flags:
+        if flag.split("=")[0].replace("_", "-") in OWN_FLAGS:
+            raise InputError(
+                f"[vllm] flags cannot set {flag.split('=')[0]}: the launcher keeps its server "
+                "private. For a server of your own, use an endpoint profile."
+            )
+    options = {
+        "--revision": target.revision,
+        "--tool-call-parser": settings.tool_parser or target.format,
+        "--reasoning-parser": settings.reasoning_parser,
+        "--tool-strict-level": settings.strict_level,
+        "--speculative-config": settings.speculation and json.dumps(settings.speculation),
+    }
+    given = [part for flag, value in options.items() if value for part in (flag, value)]
+    return [target.model, "--enable-auto-tool-choice", *given, *settings.flags]
+
+
+def find_python(settings: VllmSettings) -> str:
+    name = settings.python or os.environ.get("TOOLDECODE_VLLM_PYTHON") or sys.executable
+    return shutil.which(name) or str(workspace() / Path(name).expanduser())
+
+
+@contextmanager
+def launch(target: Target, settings: VllmSettings) -> Iterator[str]:
+    """A running server's base URL."""
+    python, flags = find_python(settings), arguments(target, settings)
+    on_cpu = "cpu" in _installed_vllm(python)
+    logs = cache_dir() / "vllm"
+    logs.mkdir(parents=True, exist_ok=True)
+    log = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=logs)) / "server.log"
+    if target.stand_in and target.format:
+        template = log.with_name("template.jinja")
+        template.write_text(chat_template(target.format, target.model, target.revision), "utf-8")
+        flags += ["--chat-template", str(template)]
+    port = _free_port()
+    command = [
+        python,
+        *(SERVE_ON_CPU if on_cpu else SERVE),
+        *flags,
+        "--host",
+        HOST,
+        "--port",
+        str(port),
+    ]
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            # -I: the leash's folder holds modules that would shadow others.
+            [sys.executable, "-I", leash.__file__, str(os.getpid()), *command],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=_environment(settings, on_cpu),
+            start_new_session=True,
+        )
+    try:
+        _wait_until_up(process, port, log, settings.start_timeout)
+        try:
+            yield f"http://{HOST}:{port}/v1"
+        except InputError as error:
+            if process.poll() is None:
+                raise
+            cause = failure_cause(log.read_text(encoding="utf-8", errors="replace"))
+            raise InputError(f"{error} vLLM stopped: {cause} (full log: {log})") from None
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(leash.GRACE_SECONDS + 5)
+        with suppress(ProcessLookupError, PermissionError):  # in case the leash itself was killed
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def failure_cause(log: str) -> str:
+    """The line of a log that best says why vLLM stopped."""
+    lines = _lines(log)
+    raised = [line for line in lines if EXCEPTION.match(line)]
+    # The front end's last words only point back at the engine's error.
+    roots = [line for line in raised if "root cause" not in line.lower()]
+    return (roots or raised or [" ".join(lines[-2:])])[-1][:600]
+
+
+def _installed_vllm(python: str) -> str:
+    """The distribution's name and version."""
+    found = ""
+    with suppress(OSError):
+        found = subprocess.run([python, "-c", FIND_VLLM], capture_output=True, text=True).stdout
+    if not found.strip():
+        raise InputError(
+            f"No vLLM is installed for {python}. With a GPU: pip install vllm. Without one: "
+            "run scripts/vllm-cpu-env, and name its Python as `python` under [vllm]."
+        )
+    return found
+
+
+def _environment(settings: VllmSettings, on_cpu: bool) -> dict[str, str]:
+    defaults: dict[str, str] = {}
+    if on_cpu:
+        threads = {"OMP_NUM_THREADS": str(psutil.cpu_count())}
+        defaults |= CPU_DEFAULTS | threads | {"VLLM_TARGET_DEVICE": "cpu"}
+    flags = " ".join(settings.flags)
+    if not re.search(r"[ =]ray\b|--nnodes", flags):  # across nodes, workers must reach each other
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        defaults |= {"VLLM_HOST_IP": HOST, "GLOO_SOCKET_IFNAME": loopback}
+    inherited = {k: v for k, v in os.environ.items() if k not in ("OPENAI_API_KEY", "VLLM_API_KEY")}
+    return defaults | inherited | NO_TELEMETRY | {"PYTHONUNBUFFERED": "1"}
+
+
+def _free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind((HOST, 0))
+        return listener.getsockname()[1]
+
+
+def _wait_until_up(process: subprocess.Popen, port: int, log: Path, timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    with tqdm(desc="Starting vLLM", bar_format="{desc} [{elapsed}]{postfix}", leave=False) as bar:
+        while not _healthy(port):
+            stopped = process.poll() is not None
+            text = log.read_text(encoding="utf-8", errors="replace")
+            if stopped:
+                raise InputError(f"vLLM did not start: {failure_cause(text)} (full log: {log})")
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"vLLM was not up after {timeout:g} s; raise start_timeout under [vllm] if "
+                    f"it needs longer (full log: {log})"
+                )
+            latest = "".join(_lines(text[-2000:])[-1:])[:80]
+            if latest != bar.postfix or sys.stderr.isatty():
+                bar.set_postfix_str(latest)
+            time.sleep(0.5)
+
+
+def _healthy(port: int) -> bool:
+    with closing(HTTPConnection(HOST, port, timeout=2)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except (OSError, HTTPException):
+            return False
+
+
+def _lines(log: str) -> list[str]:
+    return [text for line in log.splitlines() if (text := LOG_PREFIX.sub("", line).strip())]

@@ -1,0 +1,139 @@
+"""A transformers model as one function: new tokens in, next-token logits out."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+import xgrammar as xgr
+from transformers import AttentionInterface, AutoModelForCausalLM
+
+from tooldecode.engines.hub import fetching, load_tokenizer
+from tooldecode.engines.local.cache import KVCache, Segment, segmented_attention
+from tooldecode.engines.local.kernels import pack_linear_layers
+from tooldecode.errors import InputError
+
+_ATTENTION = "tooldecode_segmented"
+_PREFILL_CHUNK = 512  # tokens a pass: bounds the memory that a long prompt needs
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Tokens to append to a cache, with logits wanted after the last `keep` of them."""
+
+    cache: KVCache
+    tokens: Sequence[int]
+    keep: int = 1
+
+
+class Model:
+    def __init__(self, network: Any, vocabulary: xgr.TokenizerInfo) -> None:
+        _require_plain_attention(network.config)
+        AttentionInterface.register(_ATTENTION, segmented_attention)
+        network.set_attn_implementation(_ATTENTION)
+        self.network = network.eval()
+        self.device: torch.device = network.device
+        self.vocabulary = vocabulary
+        self.pieces: list[bytes] = vocabulary.decoded_vocab
+        self.stop_tokens = frozenset(vocabulary.stop_token_ids)
+
+    @torch.inference_mode()
+    def forward(self, feeds: Sequence[Feed]) -> list[torch.Tensor]:
+        """One pass over every feed. Returns float32 logits, [keep, vocabulary], for each."""
+        tokens: list[int] = []
+        positions: list[int] = []
+        kept: list[int] = []
+        for feed in feeds:
+            start = len(feed.cache.tokens)
+            tokens += feed.tokens
+            positions += range(start, start + len(feed.tokens))
+            kept += range(len(tokens) - feed.keep, len(tokens))
+        logits = self.network(
+            input_ids=torch.tensor([tokens], device=self.device),
+            position_ids=torch.tensor([positions], device=self.device),
+            logits_to_keep=torch.tensor(kept, device=self.device),
+            segments=[Segment(feed.cache, len(feed.tokens)) for feed in feeds],
+            use_cache=False,
+        ).logits[0]
+        for feed in feeds:
+            feed.cache.tokens += feed.tokens
+        return list(logits.float().split([feed.keep for feed in feeds]))
+
+    def prefill(self, tokens: Sequence[int], known: KVCache | None = None) -> KVCache:
+        """A cache of `tokens`, copying from `known` whatever start the two have in common."""
+        known = known or KVCache()
+        cache = known.fork(shared_length(known.tokens, tokens), expected=len(tokens))
+        for start in range(len(cache.tokens), len(tokens), _PREFILL_CHUNK):
+            self.forward([Feed(cache, tokens[start : start + _PREFILL_CHUNK])])
+        return cache
+
+    @contextmanager
+    def as_loaded(self) -> Iterator[Any]:
+        """The network with transformers' own attention back in place, for its `generate`."""
+        self.network.set_attn_implementation("sdpa")
+        try:
+            yield self.network
+        finally:
+            self.network.set_attn_implementation(_ATTENTION)
+
+    def text(self, tokens: Sequence[int]) -> str:
+        """`tokens` as text, with markers kept and the stop token left out."""
+        written = b"".join(self.pieces[token] for token in tokens if token not in self.stop_tokens)
+        return written.decode(errors="replace")
+
+    def token_texts(self, tokens: Sequence[int]) -> list[str]:
+        """Each token's text. A character that spans tokens goes to the one that completes it."""
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        return [decoder.decode(self.pieces[token]) for token in tokens]
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+@lru_cache(maxsize=2)  # a target and its draft model, kept between a notebook's cells
+def load_model(name: str, revision: str | None, device: str, dtype: str) -> Model:
+    place = _choose_device(device)
+    if dtype == "auto":
+        dtype = "bfloat16" if place.type == "cuda" else "float32"
+    tokenizer = load_tokenizer(name, revision)
+    with fetching(name), torch.no_grad():
+        network: Any = AutoModelForCausalLM.from_pretrained(
+            name, revision=revision, dtype=getattr(torch, dtype), trust_remote_code=False
+        )
+        network.to(place).requires_grad_(False)
+    if place.type == "cpu" and dtype == "float32":
+        pack_linear_layers(network)
+    declared = network.generation_config.eos_token_id
+    stops = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
+    vocabulary = xgr.TokenizerInfo.from_huggingface(
+        tokenizer, vocab_size=network.config.vocab_size, stop_token_ids=sorted(stops - {None})
+    )
+    return Model(network, vocabulary)
+
+
+def _choose_device(device: str) -> torch.device:
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Device {device!r} cannot be used: {error}") from error
+
+
+def _require_plain_attention(config: Any) -> None:
+    """Recurrent layers, soft caps and sinks would be computed wrongly, so they are refused."""
+    layers = set(getattr(config, "layer_types", None) or [])
+    if (
+        layers - {"full_attention", "sliding_attention"}
+        or getattr(config, "attn_logit_softcapping", None)
+        or config.model_type == "gpt_oss"
+    ):
+        raise InputError(
+            f"The local engine runs models with plain attention, and {config.model_type!r} is "
+            'not one. Set engine = "vllm" in the profile.'
+        )

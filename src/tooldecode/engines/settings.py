@@ -1,0 +1,34 @@
+"""Each engine's table in a profile. Reading them loads no engine."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tooldecode.engines.base import Settings
+from tooldecode.types import Json
+
+
+class LocalSettings(Settings):
+    device: str = "auto"  # CUDA where there is one, otherwise the CPU
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    batch_size: int = Field(default=12, gt=0)  # rows a pass; each holds a whole KV cache
+    draft_model: str | None = None
+
+
+class EndpointSettings(Settings):
+    base_url: str | None = None
+    concurrency: int = Field(default=16, gt=0)
+    stream: bool | None = None  # unset: as each request says
+    timeout: float = Field(default=600, gt=0)  # seconds of silence before an attempt is given up
+    retries: int = Field(default=5, ge=0)
+    extra_body: Json = Field(default_factory=dict)
+
+
+class VllmSettings(Settings):
+    python: str | None = None  # unset: $TOOLDECODE_VLLM_PYTHON, or else the running Python
+    tool_parser: str | None = None  # unset: the wire format's name
+    reasoning_parser: str | None = None
+    strict_level: Literal["auto", "function", "parameter"] | None = None
+    speculation: Json | None = None  # vLLM's --speculative-config
+    flags: list[str] = Field(default_factory=list)
+    start_timeout: float = Field(default=3600, gt=0)  # seconds, downloads included

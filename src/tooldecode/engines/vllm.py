@@ -1,0 +1,69 @@
+"""An endpoint that is ours: started from a profile, and known to be vLLM."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tooldecode.engines.base import Target
+from tooldecode.engines.client import ChatClient, run_async
+from tooldecode.engines.endpoint import EndpointEngine
+from tooldecode.engines.launcher import launch
+from tooldecode.engines.settings import EndpointSettings, VllmSettings
+from tooldecode.types import Case, Completion, Json
+
+
+class VllmEngine(EndpointEngine):
+    def __init__(self, target: Target, settings: EndpointSettings, vllm: VllmSettings):
+        super().__init__(target, settings, key="")
+        self.vllm = vllm
+
+    @property
+    def level(self) -> str:
+        # A model that never calls leaves the probe blind, but a flag that we passed still counts.
+        if self.probe.level == "unknown" and self.vllm.strict_level in ("function", "parameter"):
+            return self.vllm.strict_level
+        return self.probe.level
+
+    def describe(self) -> Json:
+        return super().describe() | {"name": "vllm"}
+
+    def counters(self) -> dict[str, float]:
+        """vLLM's Prometheus counters, each summed over its engines. A position ends the name."""
+
+        async def scrape() -> str:
+            async with self.client() as client:
+                return await client.page("/metrics")
+
+        totals: dict[str, float] = defaultdict(float)
+        for family in text_string_to_metric_families(run_async(scrape())):
+            for sample in family.samples:
+                if sample.name.endswith("_total"):
+                    totals[sample.name + sample.labels.get("position", "")] += sample.value
+        return totals
+
+    def request(self, case: Case, condition: str) -> Json:
+        return super().request(case, condition) | {"return_token_ids": True}
+
+    async def complete(self, client: ChatClient, case: Case, condition: str) -> Completion:
+        """Also recovers the text that vLLM's parser consumed."""
+        completion = await super().complete(client, case, condition)
+        assert completion.response is not None
+        completion.response.pop("prompt_token_ids", None)
+        choice = completion.response["choices"][0]
+        token_ids = choice.pop("token_ids", None) or []
+        limit = self.target.sampling.apply(case.request).get("max_tokens")
+        cut = choice["finish_reason"] == "length" or len(token_ids) == limit
+        written = token_ids if cut else token_ids[:-1]  # less the stop token
+        decoded = await client.beside_api("/detokenize", {"tokens": written})
+        return replace(completion, text=decoded.get("prompt"), trace={"token_ids": token_ids})
+
+
+@contextmanager
+def vllm_engine(
+    target: Target, vllm: VllmSettings, endpoint: EndpointSettings
+) -> Iterator[VllmEngine]:
+    with launch(target, vllm) as url:
+        yield VllmEngine(target, endpoint.model_copy(update={"base_url": url}), vllm)

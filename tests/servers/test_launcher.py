@@ -1,0 +1,142 @@
+"""The launcher's duties, against a stand-in for vLLM that starts at once or fails on demand."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+import pytest
+
+from tooldecode.engines.base import Target
+from tooldecode.engines.launcher import failure_cause, launch
+from tooldecode.engines.settings import VllmSettings
+from tooldecode.errors import InputError
+
+FAKE_VLLM = """
+import json, os, subprocess, sys, time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+if "--fail" in sys.argv:
+    print("(EngineCore pid=7) ERROR 12-25 09:00:00 [core.py:1] ValueError: No memory for the cache")
+    sys.exit("(APIServer pid=6) RuntimeError: Engine core failed. See root cause above.")
+if "--hang" in sys.argv:
+    time.sleep(120)
+stubborn = "import signal, time; signal.signal(15, signal.SIG_IGN); print(); time.sleep(120)"
+worker = subprocess.Popen([sys.executable, "-uc", stubborn], stdout=subprocess.PIPE)
+worker.stdout.readline()
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        facts = {"pids": [os.getpid(), worker.pid], "argv": sys.argv, "env": dict(os.environ)}
+        self.wfile.write(json.dumps(facts).encode())
+
+HTTPServer(("127.0.0.1", int(sys.argv[-1])), Handler).serve_forever()
+"""
+TARGET = Target(model="m", format="kimi_k2")
+
+
+@pytest.fixture(autouse=True)
+def fake_vllm(tmp_path, monkeypatch):
+    main = tmp_path / "vllm/entrypoints/cli/main.py"
+    main.parent.mkdir(parents=True)
+    main.write_text(FAKE_VLLM)
+    (tmp_path / "vllm/__init__.py").touch()
+    (tmp_path / "vllm-0.0.dist-info").mkdir()
+    (tmp_path / "vllm-0.0.dist-info/METADATA").write_text("Name: vllm\nVersion: 0.0\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("TOOLDECODE_VLLM_PYTHON", raising=False)
+
+
+def facts_of(url):
+    with build_opener(ProxyHandler({})).open(url) as reply:
+        facts = json.load(reply)
+    return facts | {"processes": [psutil.Process(pid) for pid in facts["pids"]]}
+
+
+def survivors(processes):
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    for _ in range(300):
+        if processes := list(filter(running, processes)):
+            psutil.wait_procs(processes, timeout=0.1)
+    return processes
+
+
+def test_the_server_is_private_and_an_interrupt_stops_all_of_it(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test-0123456789")
+    monkeypatch.setenv("VLLM_NO_USAGE_STATS", "0")
+    settings = VllmSettings(strict_level="function", speculation={"method": "ngram"})
+    with pytest.raises(KeyboardInterrupt), launch(TARGET, settings) as url:
+        facts = facts_of(url)
+        raise KeyboardInterrupt
+    assert not survivors(facts["processes"])
+    assert " ".join(facts["argv"][1:-1]) == (
+        "serve m --enable-auto-tool-choice --tool-call-parser kimi_k2 --tool-strict-level function "
+        '--speculative-config {"method": "ngram"} --host 127.0.0.1 --port'
+    )
+    assert facts["env"]["VLLM_NO_USAGE_STATS"] == "1"
+    assert "OPENAI_API_KEY" not in facts["env"]
+
+
+def test_a_server_that_dies_later_is_explained():
+    with pytest.raises(InputError, match="status -9"), launch(TARGET, VllmSettings()) as url:
+        server = facts_of(url)["processes"][0]
+        leash = server.parent()
+        server.kill()
+        while leash.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.05)
+        raise InputError("The server has gone away.")
+
+
+def test_a_killed_kernel_leaves_no_server():
+    cell = (
+        "from tooldecode.engines.launcher import *\n"
+        "with launch(Target(model='m'), VllmSettings()) as url: print(url, flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", cell], **pipes) as kernel:
+        facts = facts_of(kernel.stdout.readline().strip())
+        kernel.kill()
+    assert not survivors(facts["processes"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"flags": ["--fail"]}, "did not start: ValueError: No memory for the cache"),
+        ({"flags": ["--hang"], "start_timeout": 0.1}, "not up after"),
+        ({"flags": ["--port=1"]}, "cannot set --port"),
+        ({"python": "no/such/python"}, "No vLLM is installed"),
+    ],
+)
+def test_a_failed_start_names_its_cause(settings, cause):
+    before = set(psutil.Process().children(recursive=True))
+    with pytest.raises(InputError, match=cause), launch(TARGET, VllmSettings(**settings)):
+        pass
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ("usage: vllm\nmain.py: error: unrecognized arguments: --x\n", "unrecognized arguments"),
+        ("Loading weights\nThe server exited with status -9.\n", "status -9"),
+        (
+            "pydantic_core.ValidationError: 1 validation error for ModelConfig\n"
+            "  Value error, max_model_len is too large\n",
+            "max_model_len is too large",
+        ),
+    ],
+)
+def test_other_causes_are_found_in_the_log(log, cause):
+    assert cause in failure_cause(log)

@@ -1,0 +1,138 @@
+"""A real vLLM and a real model. Each strict level starts one server."""
+
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tooldecode.analysis.scoring import score
+from tooldecode.cli import main
+from tooldecode.engines.endpoint import EndpointEngine
+from tooldecode.engines.launcher import NO_TELEMETRY, arguments, find_python
+from tooldecode.errors import InputError
+from tooldecode.experiments.profiles import load_profile
+from tooldecode.experiments.runner import Runner, open_engine
+from tooldecode.experiments.runs import load_run
+from tooldecode.experiments.served import with_vllm
+from tooldecode.paths import packaged
+from tooldecode.types import CONDITIONS, Case
+
+pytestmark = pytest.mark.vllm
+
+PROFILE = load_profile("cpu-vllm")
+PYTHON = os.environ.get("TOOLDECODE_VLLM_PYTHON") or str(packaged(PROFILE.vllm.python))
+PROFILE = with_vllm(PROFILE, python=PYTHON)
+
+
+def case(name, question, **properties):
+    parameters = {"type": "object", "properties": properties, "required": list(properties)}
+    function = {"name": name, "description": "Does what it says.", "parameters": parameters}
+    messages = [{"role": "user", "content": question}]
+    return Case(name, {"messages": messages, "tools": [{"type": "function", "function": function}]})
+
+
+CASES = [
+    case("book_table", "Book a table for 4 people.", people={"type": "integer"}),
+    # What is asked for breaks the schema, so only a grammar over arguments keeps these valid.
+    case("paint_wall", 'Paint the wall with colour "purple".', colour={"enum": ["k7", "z9"]}),
+    case("set_volume", "Set the volume to level 95.", level={"type": "integer", "enum": [1, 2]}),
+]
+
+
+@contextmanager
+def server(level):
+    with open_engine(with_vllm(PROFILE, strict_level=level)) as engine:
+        yield engine
+
+
+def run(engine, folder, conditions):
+    assert Runner(PROFILE, engine=engine).run(CASES, folder, conditions) == 0
+    return load_run(folder)
+
+
+def probe(engine, capsys, expect):
+    flags = "--base-url", engine.settings.base_url, "--model", PROFILE.model, "--expect", expect
+    code = main(["probe", *flags, "--json"])
+    return json.loads(capsys.readouterr().out) | {"code": code}
+
+
+def calls(completion):
+    made = completion.response["choices"][0]["message"].get("tool_calls") or []
+    return [(c["function"]["name"], json.loads(c["function"]["arguments"])) for c in made]
+
+
+@pytest.fixture(scope="class")
+def engine():
+    with server("auto") as engine:
+        yield engine
+
+
+class TestAtTheDefaultLevel:
+    def test_the_probe_finds_no_grammar(self, engine, capsys):
+        found = probe(engine, capsys, "function")
+        assert (found["level"], found["code"]) == ("none", 1)
+        assert found["requests"] <= 4
+
+    def test_every_condition_runs_on_one_prompt(self, engine, tmp_path):
+        stored = run(engine, tmp_path, CONDITIONS)
+        scores = score(stored)
+        totals = scores.groupby("condition")[["attempted", "valid"]].sum()
+        for condition in ("parameter", "custom"):
+            assert totals.valid[condition] == totals.attempted[condition] > totals.valid["free"]
+        assert totals.valid["function"] < totals.attempted["function"]
+        assert (scores.groupby("case_id")["prompt_tokens"].nunique() == 1).all()
+        assert all("<tool_call>" in each.text for each in stored.completions if calls(each))
+        assert stored.manifest["engine"]["probe"]["level"] == "none"
+        assert engine.counters()["vllm:generation_tokens_total"] >= scores.completion_tokens.sum()
+
+    def test_streamed_calls_equal_plain_ones(self, engine, tmp_path):
+        made = {}
+        for stream in (False, True):
+            settings = engine.settings.model_copy(update={"stream": stream})
+            endpoint = EndpointEngine(engine.target, settings)
+            stored = run(endpoint, tmp_path / str(stream), ["custom"])
+            made[stream] = list(map(calls, stored.completions))
+        assert made[True] == made[False]
+        assert any(made[True])
+
+    def test_a_wrong_model_fails_at_once(self, engine, capsys):
+        assert main(["probe", "--base-url", engine.settings.base_url, "--model", "other"]) == 2
+        assert "does not serve model 'other'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("level", ["function", "parameter"])
+def test_a_strict_level_is_found_and_free_is_refused(level, capsys, tmp_path):
+    with server(level) as engine:
+        found = probe(engine, capsys, level)
+        assert (found["level"], found["code"]) == (level, 0)
+        assert found["requests"] <= 4
+        with pytest.raises(InputError, match=f"'free' would be mislabelled.*level '{level}'"):
+            engine.check(["free"])
+        scores = score(run(engine, tmp_path, ["as-served"]))
+    assert (scores.valid == scores.attempted).all() == (level == "parameter")
+
+
+def test_vllm_accepts_the_flags_of_every_profile(tmp_path):
+    profiles = [load_profile(path) for path in packaged("data/profiles").glob("*.toml")]
+    commands = {
+        profile.name: arguments(profile.target(), profile.vllm)
+        for profile in profiles
+        if profile.engine == "vllm"
+    }
+    assert {"gpu", "kimi-k2.6", "kimi-k3", "deepseek-v3.1", "deepseek-v4"} <= set(commands)
+    wrong = {flag: [*commands["gpu"], flag, "x"] for flag in ("--nope", "--reasoning-parser")}
+    (tmp_path / "tool_chat_template_deepseekv31.jinja").touch()  # which that profile asks for
+    done = subprocess.run(
+        [find_python(PROFILE.vllm), Path(__file__).with_name("check_flags.py")],
+        input=json.dumps(commands | wrong),
+        env=os.environ | NO_TELEMETRY | {"HF_HUB_OFFLINE": "1"},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    objections = json.loads(done.stdout.splitlines()[-1])
+    assert {name for name, said in objections.items() if said} == set(wrong), objections
