@@ -1,0 +1,1 @@
+"""Profiles, workloads, stored runs and timings."""
