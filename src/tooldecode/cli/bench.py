@@ -1,0 +1,93 @@
+"""`tooldecode bench`"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tooldecode.cli import positive
+from tooldecode.errors import InputError
+from tooldecode.types import Case, Json
+
+if TYPE_CHECKING:
+    from tooldecode.experiments.profiles import Profile
+
+_REQUESTS = {"engine": 16, "speculation": 48}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    benches = parser.add_subparsers(required=True, dest="bench", metavar="BENCH")
+    masks = benches.add_parser(
+        "masks", help="our tag's masks and compilation against the stock tag's"
+    )
+    engine = benches.add_parser(
+        "engine", help="the paired experiment against transformers.generate"
+    )
+    drafts = benches.add_parser("speculation", help="each drafter against none, at batch size 1")
+    for bench in (masks, engine, drafts):
+        bench.add_argument("--profile", help="a shipped profile's name or a TOML path")
+        bench.add_argument("--json", action="store_true", help="print the result as JSON")
+    for name, bench in (("engine", engine), ("speculation", drafts)):
+        bench.add_argument(
+            "--limit", type=positive, help=f"requests (default {_REQUESTS[name]}; fewer on `tiny`)"
+        )
+    drafts.add_argument("--drafters", help="some of ngram,draft_model,grammar,combined")
+    drafts.add_argument("--out", type=Path, help="a folder in which to keep every pass")
+    masks.set_defaults(measure=_masks)
+    engine.set_defaults(measure=_engine)
+    drafts.set_defaults(measure=_speculation)
+
+
+def run(args: argparse.Namespace) -> int:
+    from tooldecode.experiments.profiles import load_profile
+
+    result, text = args.measure(load_profile(args.profile), args)
+    print(json.dumps(result, indent=2) if args.json else text)
+    return 0
+
+
+def _masks(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
+    from tooldecode.experiments.mask_bench import bench_masks, text
+
+    result = bench_masks(profile)
+    return result, text(result)
+
+
+def _engine(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
+    cases = _cases(profile, args)
+    from tooldecode.experiments.engine_bench import bench_engine, text
+
+    result = bench_engine(profile, cases)
+    return result, text(result)
+
+
+def _speculation(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
+    cases = _cases(profile, args)
+    from tooldecode.analysis.speculation import benchmark
+    from tooldecode.engines.local import LocalEngine
+    from tooldecode.experiments import speculation
+    from tooldecode.views.speculation import benchmark_text
+
+    engine = LocalEngine(profile.target(), profile.local)
+    arms = speculation.benchmark_arms(engine, args.drafters.split(",") if args.drafters else None)
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)  # fails now, not after the measurement
+    passes = speculation.measure(engine, cases, arms)
+    facts = speculation.describe(engine)
+    if args.out:
+        speculation.save(passes, facts, args.out)
+    result = benchmark(passes) | {"measured_on": facts}
+    return result, benchmark_text(result)
+
+
+def _cases(profile: "Profile", args: argparse.Namespace) -> list[Case]:
+    from tooldecode.experiments.workloads import load_workload
+
+    if profile.engine != "local":
+        raise InputError(
+            f"`bench {args.bench}` times the local engine, and profile {profile.name!r} uses "
+            f"{profile.engine}. Try --profile cpu, which takes a CUDA GPU if there is one."
+        )
+    workload = profile.workload
+    limit = args.limit or (workload.size if workload.quick else _REQUESTS[args.bench])
+    return load_workload(workload.source, limit, workload.seed)

@@ -1,0 +1,98 @@
+"""`tooldecode run`"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tooldecode.cli import positive
+from tooldecode.errors import InputError
+from tooldecode.types import AS_SERVED, CONDITIONS
+
+if TYPE_CHECKING:
+    from tooldecode.experiments.profiles import Profile
+
+_ENDPOINT_OPTIONS = ("base_url", "concurrency", "stream", "timeout", "retries")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("workload", metavar="WORKLOAD", help="bfcl:CATEGORY[,...] or a file of chat requests")
+    add("--out", metavar="DIR", type=Path, required=True, help="the run's folder")
+    add("--profile", metavar="P", help="a profile's name or a TOML path (default: cpu)")
+    add("--base-url", metavar="URL", help="an OpenAI-compatible server; the key is OPENAI_API_KEY")
+    add("--model", metavar="M", help="needed with --base-url; otherwise replaces the profile's")
+    add("--format", metavar="F", help="the wire format (default: the profile's first)")
+    add(
+        "--conditions",
+        metavar="A,B",
+        help=f"of {', '.join(CONDITIONS)}, {AS_SERVED} "
+        f"(default: the profile's; {AS_SERVED} with --base-url)",
+    )
+    add(
+        "--limit",
+        metavar="N",
+        type=positive,
+        help="requests (default: all, or of BFCL the profile's size)",
+    )
+    add("--seed", metavar="N", type=int, help="of the BFCL sample (default: the profile's)")
+    add("--concurrency", metavar="N", type=positive, help="requests in flight on a server")
+    add("--stream", action=argparse.BooleanOptionalAction, help="default: as each request says")
+    add("--timeout", metavar="S", type=float, help="seconds of silence that end an attempt")
+    add("--retries", metavar="N", type=int, help="further attempts at a failed request")
+    add("--no-trace", action="store_true", help="leave out per-token records, for a small run")
+
+
+def run(args: argparse.Namespace) -> int:
+    from tooldecode.experiments.runner import Runner
+    from tooldecode.experiments.workloads import BFCL_PREFIX, load_workload
+
+    profile = _profile(args)
+    is_bfcl = args.workload.startswith(BFCL_PREFIX)
+    seed = profile.workload.seed if args.seed is None else args.seed
+    conditions = (
+        None if args.conditions is None else [name.strip() for name in args.conditions.split(",")]
+    )
+    with Runner(profile, args.format) as runner:
+        limit = args.limit or (profile.workload.size if is_bfcl else None)
+        cases = load_workload(args.workload, limit, seed)
+        name = f"{args.workload} (seed {seed})" if is_bfcl else Path(args.workload).name
+        failed = runner.run(cases, args.out, conditions, name, keep_trace=not args.no_trace)
+    print(f"Stored {len(cases)} requests in {args.out}. Next: tooldecode score {args.out}")
+    if failed:
+        print(
+            f"tooldecode: {failed} failed and are stored as errors. The same command retries them.",
+            file=sys.stderr,
+        )
+    return 1 if failed else 0
+
+
+def _profile(args: argparse.Namespace) -> "Profile":
+    from pydantic import ValidationError
+
+    from tooldecode.engines.settings import EndpointSettings
+    from tooldecode.experiments.profiles import Profile, load_profile
+
+    if args.base_url is not None and not args.profile:
+        if not args.model:
+            raise InputError("--base-url needs --model, the name that the server knows it by.")
+        profile = Profile(
+            name="endpoint", model=args.model, conditions=(AS_SERVED,), engine="endpoint"
+        )
+    else:
+        profile = load_profile(args.profile)
+    given = {
+        name: value for name in _ENDPOINT_OPTIONS if (value := getattr(args, name)) is not None
+    }
+    try:
+        changes: dict[str, object] = {
+            "endpoint": EndpointSettings(**profile.endpoint.model_dump() | given)
+        }
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"--{problem['loc'][0]}: {problem['msg']}.") from None
+    if args.base_url is not None:
+        changes["engine"] = "endpoint"
+    if args.model and args.model != profile.model:
+        changes |= {"model": args.model, "revision": None}
+    return profile.model_copy(update=changes)

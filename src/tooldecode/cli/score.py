@@ -1,0 +1,28 @@
+"""`tooldecode score`"""
+
+import argparse
+import json
+from pathlib import Path
+
+from tooldecode.cli import skip_format_checkers
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="RUN", type=Path, help="a run folder or K2VV results.jsonl")
+    parser.add_argument("--json", action="store_true", help="print the counts as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    skip_format_checkers()
+    from tooldecode.analysis.scoring import counts, score
+    from tooldecode.experiments.runs import load_run
+    from tooldecode.views.terminal import score_text
+
+    stored = load_run(args.path)
+    scores = score(stored)
+    if args.json:
+        totals = {name: counts(scores[scores["condition"] == name]) for name in stored.conditions}
+        print(json.dumps({"conditions": totals, "unanswered": stored.unanswered}, indent=2))
+    else:
+        print(score_text(stored, scores))
+    return 0

@@ -1,0 +1,81 @@
+import io
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+
+from tooldecode.views.export import SIZES, Plot
+from tooldecode.views.style import label
+
+NAME = r"<b>$\frac{$ & co"  # invalid as mathematics, and markup in SVG
+
+
+def bars(data, ax):
+    ax.set_xscale("log")
+    return ax.barh([label(name) for name in data["tool"]], data["calls"])
+
+
+PLOT = Plot(
+    bars,
+    pd.DataFrame({"tool": [NAME, "=cmd()", "天气｜"], "calls": [3, 40, 5000]}),
+    title="From $1 to $2: a finding so long that it takes more than one line at every size, "
+    "the slide's included, and has to be wrapped",
+    caption="The method.",
+    provenance="Measured live",
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return PLOT.save(tmp_path_factory.mktemp("figures"), "calls").parent
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+@pytest.mark.filterwarnings("error")  # such as a glyph that the font lacks
+def test_the_same_data_gives_the_same_bytes(folder, tmp_path):
+    PLOT.save(tmp_path, "calls")
+    assert len(contents(folder)) == 3 * 3 + 2
+    assert contents(tmp_path) == contents(folder)
+
+
+def test_svg_holds_real_text_as_it_was_written(folder):
+    svg = ElementTree.parse(folder / "calls.svg")
+    texts = [node.text for node in svg.iter("{http://www.w3.org/2000/svg}text")]
+    assert {NAME, "\\u5929\\u6c14|", "1,000", "Measured live"} <= set(texts)
+    assert any(text.startswith("From $1 to $2") for text in texts)
+
+
+@pytest.mark.skipif(not shutil.which("pdffonts"), reason="needs pdffonts, from poppler-utils")
+def test_pdf_embeds_truetype_fonts(folder):
+    listing = subprocess.check_output(["pdffonts", folder / "paper/calls.pdf"], text=True)
+    fonts = listing.splitlines()[2:]
+    assert fonts
+    assert all("TrueType" in font and font.split()[-5] == "yes" for font in fonts)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_nothing_runs_off_the_page(folder, size):
+    image = Image.open(folder / ("" if size == "blog" else size) / "calls.png").convert("L")
+    assert image.width == {"blog": 1400, "paper": 1050, "slide": 1920}[size]
+    left, top, right, bottom = image.point(lambda shade: 255 - shade).getbbox()
+    assert min(left, top, image.width - right, image.height - bottom) >= 4
+
+
+def test_numbers_and_caption_come_with_the_figure(folder):
+    numbers = pd.read_csv(folder / "calls.csv")
+    assert numbers.to_dict("list") == {"tool": [NAME, "'=cmd()", "天气｜"], "calls": [3, 40, 5000]}
+    assert (folder / "calls.caption.md").read_text().endswith("The method.\n\nMeasured live\n")
+
+
+def test_labels_are_safe_outside_the_house_style_too():
+    figure = Figure()
+    bars(PLOT.data.assign(tool=[r"$\frac{$", "b", "c"]), figure.subplots())
+    figure.savefig(io.BytesIO(), format="png")
+    assert figure.axes[0].get_yticklabels()[0].get_text() == r"\$\frac{\$"
