@@ -1,0 +1,119 @@
+"""The package as a user gets it: from a wheel or a git URL, in a folder outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+
+from tooldecode.paths import packaged
+
+NOTEBOOKS = sorted(path.stem for path in packaged("notebooks").glob("*.ipynb"))
+OWN_SETTINGS = ("TOOLDECODE_WORKSPACE", "TOOLDECODE_PROFILE", "PYTHONPATH")
+
+
+def run(*command, cwd=None, **settings):
+    env = {name: value for name, value in os.environ.items() if name not in OWN_SETTINGS}
+    done = subprocess.run(command, cwd=cwd, env=env | settings, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr[-6000:]
+    return done
+
+
+def install(requirement, folder):
+    """An environment with this package alone, which borrows the tests' dependencies."""
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    (folder / "share").symlink_to(Path(sys.prefix) / "share")  # nbconvert keeps templates there
+    flags = ["--no-deps", "--no-build-isolation", "--ignore-installed"]
+    run(folder / "bin/python", "-m", "pip", "install", *flags, requirement)
+    assert (site / "tooldecode/py.typed").exists()
+    return folder / "bin/tooldecode"
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    for name in ("src", "notebooks", "data"):
+        shutil.copytree(packaged(name), folder / name, ignore=shutil.ignore_patterns("runs"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(packaged(name), folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def from_wheel(source, tmp_path_factory):
+    dist = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", dist, source)
+    return install(next(dist.glob("*.whl")), tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture(scope="module")
+def executed(from_wheel, tmp_path_factory):
+    """Runs a notebook on `tiny`, once, and gives the folder it ran in and what it printed."""
+    folder, printed = tmp_path_factory.mktemp("empty"), {}
+
+    def execute(name):
+        if name not in printed:
+            printed[name] = run(from_wheel, "notebooks", name, "--profile", "tiny", cwd=folder)
+        return folder, printed[name].stderr
+
+    return execute
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_every_notebook_runs_quietly_and_draws(executed, name):
+    folder, printed = executed(name)
+    assert "Warning:" not in printed and "Traceback" not in printed
+    figures = folder / "figures/tiny"
+    drawn = list(figures.glob(f"{name[:2]}_*.svg"))
+    assert drawn
+    for figure in drawn:
+        for suffix in (".pdf", ".png", ".csv", ".caption.md"):
+            assert figure.with_suffix(suffix).stat().st_size
+    saved = nbformat.writes(nbformat.read(figures / f"{name}.executed.ipynb", 4))
+    assert "The answer appears here" not in saved
+
+
+@pytest.mark.parametrize(
+    ("name", "word"), [("03", "accuracy"), ("04", "overhead"), ("05", "acceptance")]
+)
+def test_the_headline_figures_are_named_for_what_they_show(executed, name, word):
+    folder, _ = executed(next(full for full in NOTEBOOKS if full.startswith(name)))
+    assert list((folder / "figures/tiny").glob(f"*{word}*.png"))
+
+
+def test_the_report_needs_no_other_file(executed):
+    folder, _ = executed("03_schema_accuracy")
+    page = BeautifulSoup((folder / "figures/tiny/report.html").read_text(), "html.parser")
+    assert page.select("section img[alt]")
+    assert all(tag["src"].startswith("data:") for tag in page.select("[src]"))
+    assert not page.select("script, link")
+
+
+def test_a_git_install_redraws_stored_runs_without_the_model(source, executed, tmp_path):
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=0"]
+    run("git", *author, "commit", "-m", "Snapshot", cwd=source)
+    from_git = install(f"git+{source.as_uri()}", tmp_path / "git")
+
+    first, _ = executed("03_schema_accuracy")
+    second = tmp_path / "second"
+    shutil.copytree(first / "data/runs", second / "data/runs")
+    no_model = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "no models")}
+    run(from_git, "notebooks", "03_schema_accuracy", "--profile", "tiny", cwd=second, **no_model)
+
+    def figures(folder):
+        files = (folder / "figures/tiny").rglob("03_*")
+        return {f.relative_to(folder): f.read_bytes() for f in files if f.suffix != ".ipynb"}
+
+    before, after = figures(first), figures(second)
+    assert before and before.keys() == after.keys()
+    assert [name for name in before if before[name] != after[name]] == []

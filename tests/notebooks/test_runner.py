@@ -1,0 +1,93 @@
+"""`tooldecode notebooks`, on small notebooks of the test's own."""
+
+import signal
+import subprocess
+import sys
+
+import nbformat
+import psutil
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook
+
+from tooldecode.cli import main
+from tooldecode.paths import packaged
+
+COMMAND = [sys.executable, "-m", "tooldecode", "notebooks", "--profile", "tiny"]
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TOOLDECODE_WORKSPACE", raising=False)
+    (tmp_path / "notebooks").mkdir()
+
+    def write(name, *cells):
+        path = tmp_path / "notebooks" / f"{name}.ipynb"
+        nbformat.write(new_notebook(cells=list(map(new_code_cell, cells))), path)
+        return path
+
+    return write
+
+
+def test_an_edited_copy_is_run_and_kept_and_a_failure_spares_the_rest(write, tmp_path):
+    edited = write(
+        "01_wire_formats",
+        "from tqdm.auto import tqdm\nfrom tooldecode.notebook import Lab\nlab = Lab('cpu')",
+        "answer = lab.opening()",
+        "total = sum(tqdm(range(10), desc='Adding up'))",
+        "answer.say(f'{total} on {lab.profile.name}')",
+    )
+    before = edited.read_bytes()
+    write("00_broken", "1 / 0")
+    done = subprocess.run([*COMMAND, "0", "01"], capture_output=True, text=True)
+
+    assert done.returncode == 1
+    assert "ZeroDivisionError" in done.stderr and "Failed: 00_broken" in done.stderr
+    assert "Adding up" in done.stderr
+    assert edited.read_bytes() == before
+    executed = nbformat.read(tmp_path / "figures/tiny/01_wire_formats.executed.ipynb", 4)
+    outputs = [output for cell in executed.cells for output in cell.outputs]
+    assert [output.data["text/markdown"] for output in outputs] == ["45 on tiny"]
+    assert "45 on tiny" in (tmp_path / "figures/tiny/report.html").read_text()
+    for shipped in packaged("notebooks").glob("*.ipynb"):
+        assert (tmp_path / "notebooks" / shipped.name).exists()
+
+
+def test_bad_input_inside_a_notebook_is_one_message(write):
+    write("mine", "from tooldecode import wire_format\nwire_format('kimi')")
+    done = subprocess.run([*COMMAND, "mine"], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[-1].startswith("tooldecode: Unknown wire format 'kimi'")
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--profile", "tinny"], "Did you mean 'tiny'?"),
+        (["my_note"], "Did you mean 'my_notes'?"),
+        (["my_notes"], "my_notes.ipynb: not a notebook"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_runs(write, capsys, arguments, message):
+    write("my_notes").write_text("{")
+    assert main(["notebooks", *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_an_interrupt_lets_the_cell_clean_up_and_ends_the_run(write, tmp_path):
+    write(
+        "slow",
+        "import sys, time\ntry:\n    print('waiting', file=sys.stderr, flush=True)\n"
+        "    time.sleep(600)\nfinally:\n    time.sleep(1)\n    open('cleaned', 'w').close()",
+    )
+    write("next", "open('went on', 'w').close()")
+    with subprocess.Popen([*COMMAND, "slow", "next"], stderr=subprocess.PIPE, text=True) as command:
+        assert "waiting\n" in command.stderr
+        kernels = psutil.Process(command.pid).children()
+        command.send_signal(signal.SIGINT)
+        assert "Traceback" not in command.stderr.read()
+    assert command.returncode == 130
+    assert kernels and not any(kernel.is_running() for kernel in kernels)
+    assert (tmp_path / "notebooks/cleaned").exists()
+    assert not (tmp_path / "notebooks/went on").exists()
