@@ -27,6 +27,13 @@ def workspace() -> Path:
     return here.parent if here.name == "notebooks" else here
 
 
+def locate(path: str | Path, first: Path = Path()) -> Path:
+    """A relative path as it is meant, wherever a kernel started. It may still not exist."""
+    path = Path(path).expanduser()
+    places = (folder / path for folder in (first, workspace(), packaged()))
+    return next((place for place in places if place.exists()), path)
+
+
 def cache_dir() -> Path:
     """Where downloads are kept."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tooldecode"

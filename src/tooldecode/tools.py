@@ -76,13 +76,16 @@ def parameters_of(tool: Tool) -> Json:
     return {"type": "object", "properties": {}} if schema is None else schema
 
 
-def read_tools(path: str | Path) -> list[Tool]:
-    """The distinct tools in a tools array, a file of requests or an MCP `tools/list` result."""
-    found: dict[str, Tool] = {}
+def read_tools(path: str | Path) -> list[tuple[int, Tool]]:
+    """The distinct tools in a tools array, a file of requests or an MCP `tools/list` result.
+
+    Each comes with the line at which its record starts.
+    """
+    found: dict[str, tuple[int, Tool]] = {}
     for line, record in read_records(path):
         try:
             for tool in normalise_tools(_tools_in(record)):
-                found.setdefault(json.dumps(tool), tool)
+                found.setdefault(json.dumps(tool), (line, tool))
         except InputError as error:
             raise bad_line(path, line, error) from None
     if not found:

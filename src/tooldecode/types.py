@@ -10,6 +10,16 @@ Message = Json
 # How decoding is constrained, from least to most.
 CONDITIONS = ("free", "function", "parameter", "custom")
 AS_SERVED = "as-served"
+# What a server enforces unasked, from least to most.
+ENFORCEMENT = ("none", "function", "parameter")
+
+
+def text_of(message: Message) -> str:
+    """A message's content, which may be missing or a list of parts."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return "\n".join(str(p.get("text", "") if isinstance(p, dict) else p) for p in content)
+    return str(content)
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,11 @@ class Case:
     @property
     def tools(self) -> list[Tool]:
         return self.request.get("tools") or []
+
+    @property
+    def question(self) -> str:
+        """The text of the last message."""
+        return text_of(self.request["messages"][-1])
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,7 @@ def test_the_command_passes_fine_tools_and_names_bad_input(tmp_path, capsys):
     (path := tmp_path / "tools.json").write_text(json.dumps(tools_of(FINE)))
     assert main(["audit", str(path), "--format", "kimi_k2"]) == 0
     assert main(["audit", str(path), "--format", "kimi"]) == 2
-    path.write_text(json.dumps(tools_of({"$ref": "https://example.invalid/s"})))
+    remote = tools_of({"$ref": "https://example.invalid/s"})
+    path.write_text(json.dumps([*tools_of(FINE), *remote]).replace("}}, {", "}},\n{"))
     assert main(["audit", str(path), "--format", "kimi_k2"]) == 2
-    assert f"{path}: Tool 'f'" in capsys.readouterr().err
+    assert f"{path}, line 2: Tool 'f'" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
+from PIL import Image, ImageOps
 
 from tooldecode.paths import packaged
 
@@ -77,6 +78,10 @@ def test_every_notebook_runs_quietly_and_draws(executed, name):
     for figure in drawn:
         for suffix in (".pdf", ".png", ".csv", ".caption.md"):
             assert figure.with_suffix(suffix).stat().st_size
+    for png in figures.rglob(f"{name[:2]}_*.png"):  # at every size
+        ink = ImageOps.invert(Image.open(png).convert("L"))
+        left, top, right, bottom = ink.getbbox()
+        assert min(left, top, ink.width - right, ink.height - bottom) > 0, f"{png} is clipped"
     saved = nbformat.writes(nbformat.read(figures / f"{name}.executed.ipynb", 4))
     assert "The answer appears here" not in saved
 
@@ -95,6 +100,17 @@ def test_the_report_needs_no_other_file(executed):
     assert page.select("section img[alt]")
     assert all(tag["src"].startswith("data:") for tag in page.select("[src]"))
     assert not page.select("script, link")
+
+
+def test_any_stored_run_is_drawn_without_a_model(from_wheel, tmp_path):
+    notebook = packaged("notebooks/03_schema_accuracy.ipynb").read_text()
+    edited = notebook.replace("STORED = []", "STORED = ['data/recorded/models/360M']")
+    (tmp_path / "mine.ipynb").write_text(edited)
+    no_model = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "no models")}
+    run(from_wheel, "notebooks", "mine.ipynb", "--profile", "gpu", cwd=tmp_path, **no_model)
+    caption = (tmp_path / "figures/gpu/03_accuracy.caption.md").read_text()
+    assert "151 of 181" in caption and "Stored run · 200 requests · SmolLM2-360M" in caption
+    assert not (tmp_path / "data/runs").exists()
 
 
 def test_a_git_install_redraws_stored_runs_without_the_model(source, executed, tmp_path):

@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from runs.made import ANSWER, k2vv_rows, run_of, write_lines
 from scipy.stats import binomtest
 
@@ -11,7 +10,6 @@ from tooldecode.analysis.compare import compare
 from tooldecode.analysis.stats import PairedRates, paired_p, wilson
 from tooldecode.cli import main
 from tooldecode.errors import InputError
-from tooldecode.views.overlay import overlay, overlay_table
 
 
 @pytest.mark.parametrize(("k", "n"), [(0, 5), (3, 10), (36, 36), (1007, 1325)])
@@ -113,12 +111,3 @@ def test_the_command_exits_with_its_verdict(tmp_path, capsys, new, flags, code, 
     assert result["trigger_f1"] == f1
     assert main(["compare", *paths, *flags]) == code
     assert capsys.readouterr().out.startswith(result["verdict"])
-
-
-def test_an_overlay_never_pools_runs_that_share_a_name():
-    old = run_of("vv", engine={"name": "vllm", "version": "0.28"}, created="2026-02-01")
-    new = run_of("vi", engine={"name": "vllm", "version": "0.32"}, created="2026-01-01")
-    assert overlay_table([old, new])["group"].tolist() == ["m, vllm 0.28", "m, vllm 0.32"]
-    assert overlay_table([old, old], by="engine")["group"].nunique() == 2
-    ax = overlay([old, new], by="date", ax=Figure().subplots())
-    assert [bar.get_width() for bar in ax.patches] == [0.5, 1]

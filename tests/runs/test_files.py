@@ -118,11 +118,11 @@ MCP = {"name": "f", "description": "d", "inputSchema": {"type": "object"}, "titl
     ],
 )
 def test_tools_are_found_in_every_kind_of_file(saved, document):
-    assert read_tools(saved(document)) == [TOOL]
+    assert read_tools(saved(document)) == [(1, TOOL)]
 
 
 def test_a_tool_without_parameters_takes_an_empty_object(saved):
-    (tool,) = read_tools(saved([{"type": "function", "function": {"name": "now"}}]))
+    ((_, tool),) = read_tools(saved([{"type": "function", "function": {"name": "now"}}]))
     assert validator(parameters_of(tool)).is_valid({})
     assert not validator(parameters_of(tool)).is_valid([])
 

@@ -12,6 +12,7 @@ from tooldecode.experiments.profiles import load_profile
 from tooldecode.experiments.workloads import load_workload
 from tooldecode.paths import packaged
 from tooldecode.tools import parameters_of, validator
+from tooldecode.types import Case
 
 MIX = "bfcl:simple,parallel,irrelevance"
 
@@ -142,3 +143,8 @@ def test_a_bad_profile_names_the_line_and_cause(tmp_path, old, new, message):
     (tmp_path / "p.toml").write_text(PROFILE.replace(old, new))
     with pytest.raises(InputError, match=message):
         load_profile(tmp_path / "p.toml")
+
+
+@pytest.mark.parametrize("content", ["Oslo?", [{"type": "text", "text": "Oslo?"}]])
+def test_the_question_is_text_however_the_message_holds_it(content):
+    assert Case("1", {"messages": [{"role": "user", "content": content}]}).question == "Oslo?"

@@ -14,6 +14,9 @@ from tooldecode.engines.base import Target
 from tooldecode.engines.launcher import failure_cause, launch
 from tooldecode.engines.settings import VllmSettings
 from tooldecode.errors import InputError
+from tooldecode.experiments.profiles import Profile
+from tooldecode.experiments.runner import Runner, live_run
+from tooldecode.types import Case, Completion
 
 FAKE_VLLM = """
 import json, os, subprocess, sys, time
@@ -124,6 +127,29 @@ def test_a_failed_start_names_its_cause(settings, cause):
     with pytest.raises(InputError, match=cause), launch(TARGET, VllmSettings(**settings)):
         pass
     assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def test_a_stored_run_needs_no_server_until_vllm_changes(tmp_path, monkeypatch):
+    class Answered:
+        def describe(self):
+            return {"name": "vllm", "version": "0.0"}
+
+        def generate(self, jobs, store):
+            store(Completion("1", "free", response={}))
+
+    monkeypatch.setenv("TOOLDECODE_WORKSPACE", str(tmp_path))
+    settings = {"formats": ["hermes"], "conditions": ["free"], "vllm": {"flags": ["--fail"]}}
+    profile = Profile(name="p", model="m", engine="vllm", **settings)
+    cases = [Case("1", {"messages": []})]
+    stored = Runner(profile, engine=Answered()).live(cases)
+    assert live_run(profile, cases=cases).path == stored.path
+
+    with monkeypatch.context() as switched, pytest.raises(InputError, match="did not start"):
+        switched.setenv("VLLM_SOME_SWITCH", "0")
+        live_run(profile, cases=cases)
+    (tmp_path / "vllm-0.0.dist-info/METADATA").write_text("Name: vllm\nVersion: 0.1\n")
+    with pytest.raises(InputError, match="did not start"):
+        live_run(profile, cases=cases)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import io
+import re
 import shutil
 import subprocess
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -66,6 +68,17 @@ def test_nothing_runs_off_the_page(folder, size):
     assert image.width == {"blog": 1400, "paper": 1050, "slide": 1920}[size]
     left, top, right, bottom = image.point(lambda shade: 255 - shade).getbbox()
     assert min(left, top, image.width - right, image.height - bottom) >= 4
+
+
+def test_a_tall_stack_of_panels_stays_readable_on_a_slide(tmp_path):
+    def three(data, axes):
+        return [bars(data, ax) for ax in axes]
+
+    replace(PLOT, draw=three, panels=3, stack=True, share="y", height=0.35).save(tmp_path, "tall")
+    sizes = re.findall(
+        r"font(?:-size)?: (?:700 )?([\d.]+)px", (tmp_path / "slide/tall.svg").read_text()
+    )
+    assert min(map(float, sizes)) >= 14
 
 
 def test_numbers_and_caption_come_with_the_figure(folder):

@@ -14,11 +14,10 @@ from tooldecode.analysis.stats import ALPHA, PairedRates, trigger_f1
 from tooldecode.errors import InputError, unknown
 from tooldecode.experiments.runs import Run
 from tooldecode.tools import name_of, parameters_of
-from tooldecode.types import Case, Json
+from tooldecode.types import ENFORCEMENT, Case, Json
 
 MARGIN = 0.01
 F1_MARK = 0.80
-_LEVELS = ("none", "function", "parameter")
 _MOST_REQUESTS = 1_000_000
 
 
@@ -212,8 +211,8 @@ def _lower_enforcement(old: Run, new: Run) -> list[str]:
     before, after = (run.manifest.get("engine", {}).get("probe") or {} for run in (old, new))
     # A probe that could not name the level may still have proved a ceiling for it.
     was, now = before.get("level"), after.get("level")
-    ceiling = now if now in _LEVELS else after.get("at_most")
-    if was in _LEVELS and ceiling in _LEVELS and _LEVELS.index(ceiling) < _LEVELS.index(was):
+    ceiling = now if now in ENFORCEMENT else after.get("at_most")
+    if was in ENFORCEMENT and ceiling in ENFORCEMENT[: ENFORCEMENT.index(was)]:
         reached = ceiling if now == ceiling else f"at most {ceiling}"
         return [f"the enforcement level fell from {was} to {reached}"]
     return []

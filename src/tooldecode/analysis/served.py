@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from tooldecode.analysis.provenance import engine_facts, footer, run_provenance, target_facts
 from tooldecode.analysis.scoring import counts, score
 from tooldecode.experiments import served_latency as latency
 from tooldecode.experiments import served_speculation as speculation
@@ -20,25 +21,22 @@ def served_speculation(profile: Profile) -> tuple[pd.DataFrame, str]:
     vLLM counts a draft token only if the grammar let it reach verification, which flatters
     `of_verified`. `of_output` and `tokens_per_pass` have no such bias.
     """
+    folder, methods = recorded("speculation"), ["ngram", "draft_model"]
     if live := profile.engine == "vllm":
-        folder, methods = (
-            live_folder(profile, "speculation"),
-            speculation.speculation_methods(profile),
-        )
+        folder = live_folder(profile, "speculation")
+        methods = list(speculation.speculation_methods(profile))
         for method in methods:
             speculation.measure_speculation(profile, method, folder)
-    else:
-        folder = recorded("speculation")
     runs = {
         (method, condition): load_run(folder / method / condition)
-        for method in (methods if live else ("ngram", "draft_model"))
+        for method in methods
         for condition in speculation.CONDITIONS
     }
     rows = [
         {"method": method, "condition": condition} | _speculation_row(run)
         for (method, condition), run in runs.items()
     ]
-    return pd.DataFrame(rows), _provenance(_facts(next(iter(runs.values()))), live, "speculation")
+    return pd.DataFrame(rows), run_provenance(list(runs.values()), _how(live, "speculation"))
 
 
 def served_latency(profile: Profile) -> tuple[pd.DataFrame, str]:
@@ -56,7 +54,8 @@ def read_latency(folder: Path, live: bool = False) -> tuple[pd.DataFrame, str]:
     table["same_text"] = table["same_text"].eq(True)
     later_tokens = (table["tokens"] - 1).where(table["tokens"] > 1)
     table["token_ms"] = (table["total_ms"] - table["first_token_ms"]) / later_tokens
-    return table, _provenance(stored, live, "latency")
+    server = f"vLLM {stored['vllm']}", stored["hardware"], stored["date"]
+    return table, footer(_how(live, "latency"), target_facts(stored), *server)
 
 
 def served_noise() -> tuple[pd.DataFrame, str]:
@@ -79,8 +78,8 @@ def served_noise() -> tuple[pd.DataFrame, str]:
             {"format": run.settings["format"], "tag": tag, "requests": len(scores)}
             | {name: int(flag.sum()) for name, flag in flags.items()}
         )
-    about = {"model": "one layer of random weights", "format": "real vocabularies"}
-    return pd.DataFrame(rows), _provenance(_facts(runs[0]) | about, False, "noise")
+    model = "one layer of random weights on the real vocabularies"
+    return pd.DataFrame(rows), footer(_how(False, "noise"), model, engine_facts(runs))
 
 
 def _speculation_row(run: Run) -> Json:
@@ -111,18 +110,5 @@ def _share(part: int, whole: int) -> float:
     return part / whole if whole > 0 else float("nan")
 
 
-def _facts(run: Run) -> Json:
-    return run.settings | {
-        "vllm": run.manifest["engine"]["version"],
-        "hardware": run.manifest["hardware"],
-        "date": run.manifest["created"][:10],
-    }
-
-
-def _provenance(facts: Json, live: bool, experiment: str) -> str:
-    how = "Measured live" if live else f"Recorded by scripts/record_vllm.py {experiment}"
-    format = f"stand-in prompted into {facts['format']}" if facts["stand_in"] else facts["format"]
-    model = facts["model"].rpartition("/")[2]
-    return " · ".join(
-        [how, model, format, f"vLLM {facts['vllm']}", facts["hardware"], facts["date"]]
-    )
+def _how(live: bool, experiment: str) -> str:
+    return "Measured live" if live else f"Recorded by scripts/record_vllm.py {experiment}"

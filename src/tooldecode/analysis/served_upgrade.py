@@ -7,12 +7,12 @@ import pandas as pd
 
 from tooldecode.analysis.compare import Comparison
 from tooldecode.analysis.judge import message_of, tool_calls_of
+from tooldecode.analysis.provenance import short_name
 from tooldecode.analysis.scoring import counts, rate, score
 from tooldecode.analysis.stats import trigger_f1
-from tooldecode.engines.probe import LEVELS
 from tooldecode.experiments.profiles import Profile
 from tooldecode.experiments.runs import Run
-from tooldecode.types import Json
+from tooldecode.types import ENFORCEMENT, Json
 
 Runs = Mapping[str, Run]
 SITES = ("name", "arguments", "free text")
@@ -108,10 +108,10 @@ def qualification_matrix(hosted: Sequence[Profile], runs: Runs) -> pd.DataFrame:
         mode = MODES[bool(settings.get("stream")), bool(settings.get("speculation"))]
         row = rows.setdefault((settings["model"], parser, probe_of(run)["level"]), {})
         row[mode] = f"{total['valid']}/{total['attempted']} valid"
-    for (model, parser), level in product(models, LEVELS):
+    for (model, parser), level in product(models, ENFORCEMENT):
         rows.setdefault((model, parser, level), {})
     return pd.DataFrame(
-        {"model": model.rpartition("/")[2], "parser": parser, "level": level}
+        {"model": short_name(model), "parser": parser, "level": level}
         | dict.fromkeys(MODES.values(), "to run")
         | cells
         for (model, parser, level), cells in rows.items()

@@ -20,16 +20,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from tooldecode.errors import InputError
+    from tooldecode.files import bad_line
     from tooldecode.formats import wire_format
-    from tooldecode.grammar.audit import audit
+    from tooldecode.grammar.audit import MAX_EXAMPLES, audit
     from tooldecode.tools import read_tools
 
     wire_format(args.format)
     tools = read_tools(args.tools)
-    try:
-        findings = audit(args.format, tools, stock=args.stock)
-    except InputError as error:
-        raise InputError(f"{args.tools}: {error}") from None
+    findings: list[Finding] = []
+    for line, tool in tools:
+        try:
+            findings += audit(args.format, [tool], args.stock, len(findings) < MAX_EXAMPLES)
+        except InputError as error:
+            raise bad_line(args.tools, line, error) from None
     leaks = sum(finding.effect == "leaks" for finding in findings)
     if args.json:
         print(json.dumps({"findings": [_as_json(finding) for finding in findings]}, indent=2))

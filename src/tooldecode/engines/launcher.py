@@ -70,7 +70,7 @@ def find_python(settings: VllmSettings) -> str:
 def launch(target: Target, settings: VllmSettings) -> Iterator[str]:
     """A running server's base URL."""
     python, flags = find_python(settings), arguments(target, settings)
-    on_cpu = "cpu" in _installed_vllm(python)
+    on_cpu = "cpu" in installed_vllm(settings)
     logs = cache_dir() / "vllm"
     logs.mkdir(parents=True, exist_ok=True)
     log = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=logs)) / "server.log"
@@ -124,9 +124,9 @@ def failure_cause(log: str) -> str:
     return (roots or raised or [" ".join(lines[-2:])])[-1][:600]
 
 
-def _installed_vllm(python: str) -> str:
-    """The distribution's name and version."""
-    found = ""
+def installed_vllm(settings: VllmSettings) -> str:
+    """The distribution's name and version, read without importing it."""
+    python, found = find_python(settings), ""
     with suppress(OSError):
         found = subprocess.run([python, "-c", FIND_VLLM], capture_output=True, text=True).stdout
     if not found.strip():

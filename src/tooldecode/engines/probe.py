@@ -10,9 +10,8 @@ from tooldecode.engines import probe_requests as asks
 from tooldecode.engines.base import Target
 from tooldecode.engines.client import ChatClient, RequestFailed
 from tooldecode.engines.standin import plain_history
-from tooldecode.types import Json, Message
+from tooldecode.types import ENFORCEMENT, Json, Message
 
-LEVELS = ("none", "function", "parameter")
 MOST_REQUESTS, AT_ONCE = 24, 8
 SHORT_REPLY, REASONED_REPLY = 160, 4096  # token limits
 LOGPROBS = {"logprobs": True, "top_logprobs": 20, "temperature": 0, "top_p": 1}
@@ -20,7 +19,7 @@ LOGPROBS = {"logprobs": True, "top_logprobs": 20, "temperature": 0, "top_p": 1}
 
 @dataclass(frozen=True)
 class Probe:
-    level: str  # one of LEVELS, or "unknown"
+    level: str  # one of ENFORCEMENT, or "unknown"
     at_most: str  # the highest level that the evidence leaves possible
     evidence: str
     requests: int
@@ -30,7 +29,7 @@ class Probe:
 
     def meets(self, expected: str) -> bool | None:
         """Whether at least `expected` is enforced (for "none": nothing). None: cannot say."""
-        if LEVELS.index(self.at_most) < LEVELS.index(expected):
+        if ENFORCEMENT.index(self.at_most) < ENFORCEMENT.index(expected):
             return False
         if self.level == "unknown":
             return None

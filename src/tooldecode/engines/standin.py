@@ -8,7 +8,7 @@ import json
 from tooldecode.engines.hub import load_tokenizer
 from tooldecode.errors import InputError
 from tooldecode.formats import wire_format
-from tooldecode.types import Call, Json, Message
+from tooldecode.types import Call, Json, Message, text_of
 
 _SYSTEM = (
     "You can call tools. When a tool fits the request, reply only with the call, "
@@ -103,9 +103,7 @@ def plain_history(format: str, messages: list[Message]) -> list[Message]:
 
 
 def _plain_turn(format: str, message: Message) -> Message:
-    content = message.get("content") or ""
-    if isinstance(content, list):
-        content = "\n".join(part.get("text", "") for part in content)
+    content = text_of(message)
     functions = [call["function"] for call in message.get("tool_calls") or []]
     if functions:
         calls = [Call(function["name"], _arguments(function)) for function in functions]

@@ -1,6 +1,5 @@
 """What a grammar adds to a request on the local engine, one request at a time."""
 
-from collections.abc import Sequence
 from math import nan
 from statistics import fmean
 
@@ -10,6 +9,7 @@ from tqdm.auto import tqdm
 from tooldecode.engines.local import LocalEngine
 from tooldecode.engines.local.constraint import clock
 from tooldecode.engines.local.decoding import Output
+from tooldecode.engines.local.model import shared_length
 from tooldecode.experiments.profiles import Profile
 from tooldecode.experiments.runner import profile_cases
 from tooldecode.experiments.served_latency import CONDITIONS
@@ -42,19 +42,14 @@ def local_latency(profile: Profile, requests: int, max_tokens: int, rounds: int)
                 output, timings = engine.begin(case, condition)
                 outputs[condition] = engine.finish(output, cache.fork())
                 compile_ms[condition] = timings["compile_ms"]
-            shared = _shared_tokens(list(outputs.values()))
+            free = outputs["free"].tokens
+            shared = min(shared_length(free, output.tokens) for output in outputs.values())
             rows += [
                 {"case_id": case.id, "condition": condition, "round": turn, "cold": turn == 0}
                 | _times(output, compile_ms[condition], prefill_ms, shared)
                 for condition, output in outputs.items()
             ]
     return pd.DataFrame(rows)
-
-
-def _shared_tokens(outputs: Sequence[Output]) -> int:
-    """How many tokens every condition wrote alike, before the first one differed."""
-    columns = list(zip(*(output.tokens for output in outputs), strict=False))
-    return next((n for n, column in enumerate(columns) if len(set(column)) > 1), len(columns))
 
 
 def _times(output: Output, compile_ms: float, prefill_ms: float, shared: int) -> Json:

@@ -13,7 +13,7 @@ from tooldecode.engines.settings import EndpointSettings, LocalSettings, VllmSet
 from tooldecode.errors import InputError, unknown
 from tooldecode.files import bad_line, read_text
 from tooldecode.formats import FORMATS
-from tooldecode.paths import packaged, workspace
+from tooldecode.paths import locate, packaged, workspace
 from tooldecode.types import AS_SERVED, CONDITIONS
 
 DEFAULT_PROFILE = "cpu"
@@ -108,10 +108,9 @@ def load_profile(name_or_path: str | Path | None = None) -> Profile:
 
 def profile_path(name_or_path: str | Path) -> Path:
     """The user's own data/profiles/ is searched before the shipped one."""
-    path = Path(name_or_path).expanduser()
-    for candidate in (path, workspace() / path):
-        if candidate.is_file():
-            return candidate.resolve()
+    path = Path(name_or_path)
+    if (found := locate(path)).is_file():
+        return found.resolve()
     if path.suffix == ".toml" or len(path.parts) > 1:
         raise InputError(f"Cannot read the profile {path}: no such file.")
     folders = packaged("data/profiles"), workspace() / "data" / "profiles"
@@ -132,10 +131,9 @@ def _resolve_workload(table: dict[str, Any], folder: Path) -> None:
     """Look for a workload file beside its profile first, wherever the kernel was started."""
     workload = table.get("workload")
     if isinstance(workload, dict) and isinstance(source := workload.get("source"), str):
-        for base in (folder, workspace(), packaged()):
-            if (base / source).is_file():
-                workload["source"] = str(base / source)
-                return
+        found = locate(source, folder)
+        if found.is_file():
+            workload["source"] = str(found)
 
 
 def _explain(error: ValidationError, path: Path, text: str) -> InputError:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -163,13 +164,15 @@ class Runner(ExitStack):
             for source in sorted((package / part).rglob("*.py")):
                 code.update(source.read_bytes())
         stack: list[object] = [code.hexdigest(), versions(*_LIBRARIES), self.profile.local.device]
-        if self.profile.engine != "local":
-            stack += [
-                self._description.get("version"),
-                (self._description.get("probe") or {}).get("level"),
-            ]
+        if self.profile.engine == "vllm":
+            # Known without starting the server, so that a stored run is redrawn without the model.
+            from tooldecode.engines.launcher import installed_vllm
+
+            switches = sorted(item for item in os.environ.items() if item[0].startswith("VLLM_"))
+            stack += [installed_vllm(self.profile.vllm), switches]
         if self.profile.engine == "endpoint":  # someone else's server can change unannounced
-            stack.append(f"{datetime.now(UTC):%Y-%m-%d}")
+            level = (self._description.get("probe") or {}).get("level")
+            stack += [self._description.get("version"), level, f"{datetime.now(UTC):%Y-%m-%d}"]
         return stack
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 from IPython.display import HTML, DisplayHandle, Image, Markdown, display
 
 from tooldecode import paths
-from tooldecode.experiments.profiles import load_profile
+from tooldecode.analysis.provenance import footer
+from tooldecode.experiments.profiles import Profile, load_profile
 from tooldecode.machine import hardware, versions
 from tooldecode.views import tables
 from tooldecode.views.export import Draw, Plot
@@ -30,6 +31,14 @@ class Lab:
         """A profile with very few requests is for trying things, so every sweep shrinks too."""
         return self.profile.workload.quick
 
+    def local_profile(self, reason: str) -> Profile:
+        """The profile if it decodes locally. Otherwise a shipped one that does, said aloud."""
+        if self.profile.engine == "local":
+            return self.profile
+        borrowed = load_profile("tiny" if self.quick else "cpu")
+        self.say(f"{reason}, so this part runs on the local engine, as profile `{borrowed.name}`.")
+        return borrowed
+
     def say(self, markdown: str) -> None:
         """Show prose whose numbers come from code. Pass model output through `views.escape`."""
         display(Markdown(markdown))
@@ -43,7 +52,7 @@ class Lab:
     def provenance(self, *facts: str, libraries: Sequence[str] = ()) -> str:
         """A figure's footer for work done here and now: `facts`, versions, hardware and date."""
         installed = [f"{name} {version}" for name, version in versions(*libraries).items()]
-        return " · ".join([*facts, *installed, hardware(), f"{datetime.now(UTC):%Y-%m-%d}"])
+        return footer(*facts, *installed, hardware(), f"{datetime.now(UTC):%Y-%m-%d}")
 
     def figure(self, name: str, draw: Draw, data: pd.DataFrame, **details: Any) -> None:
         """Show `draw(data, ax)` and export it. `details` are the other fields of `Plot`."""

@@ -1,7 +1,6 @@
 """The displays of the schema accuracy notebook, other than plain rates."""
 
 import re
-from collections.abc import Sequence
 
 import pandas as pd
 from IPython.display import HTML
@@ -14,6 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from tooldecode.analysis.judge import FAILURES, message_of, tool_calls_of
 from tooldecode.types import Completion
+from tooldecode.views.parts import Panels, bars, panels
 from tooldecode.views.style import CONDITION_COLOURS, CONDITION_MARKERS, GREY, INK, PALETTE, label
 from tooldecode.views.tokens import chips
 
@@ -49,13 +49,12 @@ def _words(reply: Completion) -> list[str]:
     return re.findall(r"<[^<>\s]+>| ?\w+|.", reply.text or "".join(parsed), re.DOTALL)
 
 
-def plot_failures(data: pd.DataFrame, axes: Axes | Sequence[Axes]) -> list[Rectangle]:
+def plot_failures(data: pd.DataFrame, axes: Panels) -> list[Rectangle]:
     """From `summarise` by `run` and `condition`: a grid of counts, in a panel for each run."""
     kinds = [*FAILURES, "errors"]
     most = max(int(data[kinds].to_numpy().max()), 1)
-    panels = [axes] if isinstance(axes, Axes) else axes
     cells = []
-    for (name, rows), ax in zip(data.groupby("run", sort=False), panels, strict=True):
+    for name, rows, ax in panels(data, "run", axes):
         for x, row in enumerate(rows.to_dict("records")):
             for y, kind in enumerate(kinds):
                 count = row[kind]
@@ -77,44 +76,23 @@ def plot_failures(data: pd.DataFrame, axes: Axes | Sequence[Axes]) -> list[Recta
         ax.set_yticks(range(len(kinds)), [*FAILURES, "request failed"])
         ax.set(xlim=(-0.5, len(rows) - 0.5), ylim=(len(kinds) - 0.5, -0.5))
         ax.set_xlabel("Replies, of those that attempted a call")
-        ax.set_title(label(name), weight="bold")
+        ax.set_title(label(name))
         ax.tick_params(length=0)
         ax.spines[:].set_visible(False)
     return cells
 
 
-def plot_retry_costs(data: pd.DataFrame, axes: Sequence[Axes]) -> list[BarContainer]:
+def plot_retry_costs(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
     """From `retry_costs`: a panel for each cost."""
     drawn = []
-    for (cost, rows), ax in zip(data.groupby("cost", sort=False), axes, strict=True):
-        places = range(len(rows))
-        colours = [CONDITION_COLOURS[name] for name in rows["condition"]]
-        drawn.append(ax.barh(places, rows["value"].fillna(0), height=0.65, color=colours))
-        ax.hlines(
-            places,
-            rows["low"],
-            rows["high"],
-            color=INK,
-            linewidth=drawn[-1][0].get_linewidth() * 1.3,
-        )
+    for cost, rows, ax in panels(data, "cost", axes):
         records = rows.to_dict("records")
-        for y, row in enumerate(records):
-            known = pd.notna(row["value"])
-            text = f"{row['value']:.{2 if cost == 'turns' else 0}f}" if known else "not measured"
-            ax.annotate(
-                text,
-                (row["high"] if known else 0, y),
-                (0.4, 0),
-                textcoords="offset fontsize",
-                va="center",
-                size="small",
-            )
-        ax.set_yticks(
-            places, [f"{r['condition']}, {r['executable']}/{r['attempted']}" for r in records]
-        )
-        ax.set(xlim=(0, 1.15 * max(rows["high"].fillna(0).max(), 1)), ylim=(len(rows) - 0.5, -0.5))
-        ax.set_xlabel(f"{_AXIS_LABELS[str(cost)]} for each executable call")
-        ax.tick_params(axis="y", length=0)
+        names = ["{condition}, {executable}/{attempted}".format_map(row) for row in records]
+        digits = 2 if cost == "turns" else 0
+        notes = [f"{v:.{digits}f}" if pd.notna(v) else "not measured" for v in rows["value"]]
+        colours = rows["condition"].map(CONDITION_COLOURS)
+        drawn.append(bars(ax, rows, "value", names, colours, notes))
+        ax.set_xlabel(f"{_AXIS_LABELS[cost]} for each executable call")
     return drawn
 
 

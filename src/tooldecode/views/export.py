@@ -81,10 +81,16 @@ class Plot:
         return min(size.font, round(1.1 * size.height * 72 / needed, 1))
 
     def _plot_height(self, size: Size) -> float:
-        one_row = self.height * _BLOG_WIDTH
-        if self.stack:
-            return one_row * self.panels
-        return one_row * (max(1, 0.9 * self.panels) if size.narrow else 1)
+        rows: float = self.panels if self._stacked(size) else 1
+        if not self.stack:  # `height` was chosen for a lone row, with the labels of its x axis
+            rows = max(1, 0.9 * rows)
+        return rows * self.height * _BLOG_WIDTH
+
+    def _stacked(self, size: Size) -> bool:
+        """A stack too tall for a slide is laid side by side, if one set of row names will do."""
+        if self.stack and self.share == "y" and size.height:
+            return self.panels * self.height * _BLOG_WIDTH < 0.8 * size.height * 72 / size.font
+        return self.stack or size.narrow
 
     def _wrapped(self, width: float) -> tuple[list[str], list[str]]:
         room = width - 2 * _MARGIN
@@ -108,7 +114,7 @@ class Plot:
         figure = Figure(figsize=(size.width, round(height * em, 2)), dpi=size.dpi)
         FigureCanvasAgg(figure)
 
-        shape = (self.panels, 1) if self.stack or size.narrow else (1, self.panels)
+        shape = (self.panels, 1) if self._stacked(size) else (1, self.panels)
         grid = figure.subplots(
             *shape, sharex=self.share == "x", sharey=self.share == "y", squeeze=False
         )
@@ -116,6 +122,9 @@ class Plot:
         self.draw(self.data, axes if self.panels > 1 else axes[0])
         for ax in figure.axes:
             _plain_log_ticks(ax)
+        if self._stacked(size) and len({ax.get_xlabel() for ax in axes}) == 1:
+            for ax in axes[:-1]:
+                ax.set_xlabel("")
 
         title, note = ("\n".join(lines) for lines in self._wrapped(width))
         left, edge = _MARGIN / width, _MARGIN / height

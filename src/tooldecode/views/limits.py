@@ -1,7 +1,5 @@
 """Figures for the limits of the guarantee: keywords, noise, and the mask against the model."""
 
-from collections.abc import Sequence
-
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
@@ -9,6 +7,7 @@ from matplotlib.container import BarContainer
 from matplotlib.ticker import PercentFormatter
 
 from tooldecode.analysis.scoring import rate
+from tooldecode.views.parts import Panels, panels
 from tooldecode.views.style import CONDITION_COLOURS, INK, PALETTE, label
 from tooldecode.views.tokens import printable
 
@@ -61,10 +60,10 @@ def noise_rates(counts: pd.DataFrame, by: str) -> pd.DataFrame:
     return pd.DataFrame(rows).assign(measure="Valid, of the calls that finished")
 
 
-def plot_removed_mass(data: pd.DataFrame, axes: Sequence[Axes]) -> list[BarContainer]:
+def plot_removed_mass(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
     """A panel for each `arm`, and in it a bar for each token of one reply."""
     drawn = []
-    for ax, (arm, rows) in zip(axes, data.groupby("arm", sort=False), strict=True):
+    for arm, rows, ax in panels(data, "arm", axes):
         rows = rows.reset_index(drop=True)
         colour = CONDITION_COLOURS[rows.condition[0]]
         drawn.append(ax.bar(rows.index, rows.removed_mass, color=colour))

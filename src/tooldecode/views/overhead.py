@@ -1,7 +1,6 @@
 """The figures of notebook 04. Each function draws one panel and returns what it drew."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,29 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 
-from tooldecode.views.export import Draw
+from tooldecode.views.parts import name_rows
 from tooldecode.views.style import CONDITION_COLOURS, CONDITION_MARKERS, GREY, INK, LIGHT, label
 
 # The stock tag is the `parameter` condition, and keeps its colour.
 _COLOURS = CONDITION_COLOURS | {"stock": CONDITION_COLOURS["parameter"], "llguidance": GREY}
 _MARKERS = CONDITION_MARKERS | {"stock": CONDITION_MARKERS["parameter"], "llguidance": "o"}
 _FILL = "Time to fill one mask (µs)"
-
-
-def panel_for_each(column: str, draw: Callable[..., object], **options: Any) -> Draw:
-    """Repeat `draw` over the values of `column`, one titled panel each."""
-
-    def draw_all(data: pd.DataFrame, axes: Axes | list[Axes]) -> list[object]:
-        drawn = []
-        groups = data.groupby(column, sort=False)
-        for (name, group), ax in zip(
-            groups, axes if isinstance(axes, list) else [axes], strict=True
-        ):
-            drawn.append(draw(group, ax, **options))
-            ax.set_title(label(name))
-        return drawn
-
-    return draw_all
 
 
 def plot_one_call(steps: pd.DataFrame, ax: Axes) -> list[Line2D]:
@@ -109,20 +92,19 @@ def _label_line_ends(ax: Axes, lines: list[Line2D]) -> None:
 def plot_added_latency(data: pd.DataFrame, ax: Axes) -> list[Artist]:
     """Milliseconds added to `free`, with intervals, for each engine and condition."""
     drawn: list[Artist] = []
-    for y, row in enumerate(data.to_dict("records")):
+    rows = data.to_dict("records")
+    for y, row in enumerate(rows):
         look = _look(row["condition"])
         ax.hlines(y, row["low"], row["high"], color=look["color"])
         drawn += ax.plot(row["added_ms"], y, **look)
-        note = f"{row['added_ms']:+,.1f} on {row['free_ms']:,.0f} ms, n = {row['requests']}"
-        ax.text(1.02, y, note, transform=ax.get_yaxis_transform(), va="center", fontsize="small")
-    names = [
-        f"{engine}, {condition}"
-        for engine, condition in zip(data["engine"], data["condition"], strict=True)
+    names = ["{engine}, {condition}".format_map(row) for row in rows]
+    notes = [
+        "{added_ms:+,.1f} on {free_ms:,.0f} ms, n = {requests}".format_map(row) for row in rows
     ]
-    ax.set_yticks(range(len(data)), names)
+    name_rows(ax, range(len(rows)), names, notes)
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.locator_params(axis="x", nbins=5)
-    ax.set(xlabel="Time added to free decoding (ms)", ylim=(len(data) - 0.4, -0.6))
+    ax.set_xlabel("Time added to free decoding (ms)")
     return drawn
 
 

@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 
+from tooldecode.analysis.provenance import engine_name, model_name, run_date
 from tooldecode.analysis.scoring import score, summarise
 from tooldecode.errors import InputError, unknown
 from tooldecode.experiments.runs import MANIFEST, Run, load_run
-from tooldecode.paths import packaged
-from tooldecode.views.provenance import engine_name, model_name, run_date
+from tooldecode.paths import locate, packaged
 from tooldecode.views.rates import MEASURES, plot_rates, rate_table
 from tooldecode.views.style import styled
 
@@ -48,19 +48,25 @@ def overlay_table(
     runs: Runs, by: str = "model", measures: Sequence[str] = ("accuracy",)
 ) -> pd.DataFrame:
     """The numbers behind `overlay`. Runs keep their order, except that dates are sorted."""
-    if by not in _NAMES:
-        raise unknown("grouping", by, _NAMES)
     for measure in measures:
         if measure not in MEASURES:
             raise unknown("measure", measure, MEASURES)
-    loaded = [run if isinstance(run, Run) else load_run(run) for run in runs]
+    named = named_runs(runs, by)
+    scores = pd.concat(score(run).assign(run=name) for name, run in named.items())
+    return rate_table(summarise(scores, ["run", "condition"]), "run", measures)
+
+
+def named_runs(runs: Runs, by: str = "model") -> dict[str, Run]:
+    """Each run, loaded if it is a path, under a name of its own."""
+    if by not in _NAMES:
+        raise unknown("grouping", by, _NAMES)
+    given = [runs] if isinstance(runs, str | Path) else runs
+    loaded = [run if isinstance(run, Run) else load_run(locate(run)) for run in given]
     if not any(run.completions for run in loaded):
-        raise InputError("There is nothing to overlay: no run holds a reply.")
+        raise InputError("There is nothing to draw: no run holds a reply.")
     if by == "date":
         loaded.sort(key=lambda run: run.manifest.get("created", ""))
-    named = zip(_distinct_names(loaded, by), loaded, strict=True)
-    scores = pd.concat(score(run).assign(run=name) for name, run in named)
-    return rate_table(summarise(scores, ["run", "condition"]), "run", measures)
+    return dict(zip(_distinct_names(loaded, by), loaded, strict=True))
 
 
 def recorded_models() -> list[Run]:

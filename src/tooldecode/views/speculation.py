@@ -1,6 +1,5 @@
 """Figures and displays of speculative decoding."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -10,7 +9,9 @@ from matplotlib.container import BarContainer
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from tooldecode.analysis.provenance import passes_provenance
 from tooldecode.types import Json
+from tooldecode.views.parts import Panels, bars, panels, percent_axis
 from tooldecode.views.style import CONDITION_COLOURS, GREY, INK, PALETTE, label
 from tooldecode.views.tokens import chips
 
@@ -56,19 +57,6 @@ def pass_chips(model: "Model", output: "Output", step: "Pass") -> HTML:
     return HTML("".join(map(str, shown)))
 
 
-def speculation_provenance(facts: Json, how: str, *more: str) -> str:
-    target, engine = facts["target"], facts["engine"]
-    format = target["format"]
-    parts = [
-        how,
-        *more,
-        target["model"].rpartition("/")[2],
-        f"stand-in prompted into {format}" if target["stand_in"] else format,
-        f"local engine, batch size 1, torch {engine['torch']}, xgrammar {engine['xgrammar']}",
-    ]
-    return " · ".join([*parts, facts["hardware"], facts["date"]])
-
-
 def benchmark_table(result: Json) -> pd.DataFrame:
     """`analysis.speculation.benchmark`'s result, a row for each drafter."""
     rows = {
@@ -90,7 +78,7 @@ def benchmark_table(result: Json) -> pd.DataFrame:
 def benchmark_text(result: Json) -> str:
     return "\n".join(
         [
-            speculation_provenance(result["measured_on"], f"{result['requests']} requests"),
+            passes_provenance(result["measured_on"], f"{result['requests']} requests"),
             f"No drafter: {result['baseline_tokens_per_second']:.1f} tokens/s under our tag, "
             f"{result['unconstrained_tokens_per_second']:.1f} free.",
             benchmark_table(result).to_string(),
@@ -99,30 +87,29 @@ def benchmark_text(result: Json) -> str:
     )
 
 
-def plot_acceptance(data: pd.DataFrame, axes: Sequence[Axes]) -> list[BarContainer]:
+def plot_acceptance(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
     """A panel for each `measure`, with a bar for each `arm` in its `condition`'s colour."""
     drawn = []
-    for ax, (measure, rows) in zip(axes, data.groupby("measure", sort=False), strict=True):
-        share = str(measure).startswith("Accepted")
-        texts = [
-            f"{value:.0%}  {k}/{n}" if share else f"{value:.1f}  {k}/{n}"
-            for value, k, n in zip(rows["value"], rows["k"], rows["n"], strict=True)
-        ]
-        colours = [CONDITION_COLOURS[name] for name in rows["condition"]]
-        drawn.append(_bars(ax, rows, rows["arm"], colours, texts, share))
-        ax.set_title(str(measure), weight="bold")
+    for measure, rows, ax in panels(data, "measure", axes):
+        is_share = measure.startswith("Accepted")
+        note = "{value:.0%}  {k}/{n}" if is_share else "{value:.1f}  {k}/{n}"
+        notes = [note.format_map(row) for row in rows.to_dict("records")]
+        colours = rows["condition"].map(CONDITION_COLOURS)
+        drawn.append(bars(ax, rows, "value", rows["arm"], colours, notes))
+        if is_share:
+            percent_axis(ax)
+        ax.set_title(measure)
     return drawn
 
 
-def plot_phases(data: pd.DataFrame, axes: Sequence[Axes]) -> list[BarContainer]:
+def plot_phases(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
     """A panel for each `arm`, with a bar for each `phase`."""
     drawn = []
-    for ax, (arm, rows) in zip(axes, data.groupby("arm", sort=False), strict=True):
-        texts = [f"{k}/{n}" for k, n in zip(rows["k"], rows["n"], strict=True)]
-        colour = [CONDITION_COLOURS["custom"]] * len(rows)
-        drawn.append(_bars(ax, rows, rows["phase"], colour, texts, share=True))
-        ax.set_title(label(arm), weight="bold")
-    axes[-1].set_xlabel("Tokens that came from a draft")
+    for arm, rows, ax in panels(data, "arm", axes):
+        notes = [f"{k}/{n}" for k, n in zip(rows["k"], rows["n"], strict=True)]
+        drawn.append(bars(ax, rows, "value", rows["phase"], [CONDITION_COLOURS["custom"]], notes))
+        percent_axis(ax)
+        ax.set(title=label(arm), xlabel="Tokens from a draft")
     return drawn
 
 
@@ -135,10 +122,10 @@ def plot_speedups(data: pd.DataFrame, ax: Axes) -> BarContainer:
     colours = [
         CONDITION_COLOURS["free" if "no grammar" in arm else "custom"] for arm in data["arm"]
     ]
-    bars = _bars(ax, data.assign(value=data["speedup"]), data["arm"], colours, texts, share=False)
+    drawn = bars(ax, data, "speedup", data["arm"], colours, texts)
     ax.axvline(1, color=GREY, linestyle=":")
     ax.set_xlabel("Decoding speed, against no drafter")
-    return bars
+    return drawn
 
 
 def plot_positions(data: pd.DataFrame, ax: Axes) -> list[Line2D]:
@@ -155,29 +142,6 @@ def plot_lengths(data: pd.DataFrame, ax: Axes) -> list[Line2D]:
     ax.axhline(1, color=GREY, linestyle=":")
     ax.set(xlabel="Longest draft (tokens)", ylabel="Speed, against no drafter", ylim=(0, None))
     return lines
-
-
-def _bars(
-    ax: Axes,
-    rows: pd.DataFrame,
-    names: pd.Series,
-    colours: list[str],
-    texts: list[str],
-    share: bool,
-) -> BarContainer:
-    places = range(len(rows))
-    bars = ax.barh(places, rows["value"], height=0.72, color=colours)
-    if "low" in rows:
-        ax.hlines(places, rows["low"], rows["high"], color=INK)
-    ax.set_yticks(places, [label(name) for name in names], size="small")
-    ax.set(ylim=(len(rows) - 0.4, -0.6), xlim=(0, 1.005 if share else None))
-    ax.tick_params(axis="y", length=0)
-    if share:
-        ax.set_xticks([0, 0.5, 1])
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
-    for place, text in enumerate(texts):
-        ax.text(1.02, place, text, transform=ax.get_yaxis_transform(), va="center", size="small")
-    return bars
 
 
 def _lines(ax: Axes, data: pd.DataFrame, x: str, y: str) -> list[Line2D]:

@@ -60,6 +60,7 @@ def styled(font_size: float = 10) -> AbstractContextManager[None]:
         "axes.labelcolor": INK,
         "axes.labelpad": 4 * scale,
         "axes.titlesize": "medium",
+        "axes.titleweight": "bold",
         "axes.titlelocation": "left",
         "axes.titlepad": 6 * scale,
         "axes.axisbelow": True,

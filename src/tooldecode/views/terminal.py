@@ -3,17 +3,17 @@
 import pandas as pd
 
 from tooldecode.analysis.compare import Comparison
+from tooldecode.analysis.provenance import run_provenance
 from tooldecode.analysis.scoring import change_text, counts, rate_text
 from tooldecode.experiments.runs import Run
 from tooldecode.redact import redact
 from tooldecode.views.escape import visible
-from tooldecode.views.provenance import run_facts
 
 _CHANGES_SHOWN = 50
 
 
 def score_text(run: Run, scores: pd.DataFrame) -> str:
-    lines = [" · ".join(run_facts([run]))]
+    lines = [run_provenance([run])]
     if probe := run.manifest.get("engine", {}).get("probe"):
         lines.append(f"The server's enforcement level, by the probe: {probe.get('level')}")
     if run.unanswered:

@@ -1,7 +1,5 @@
 """Figures and displays for wire formats and for stepping through a grammar."""
 
-from collections.abc import Sequence
-
 import ipywidgets
 import pandas as pd
 from IPython.display import HTML
@@ -9,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.container import BarContainer
 
+from tooldecode.views.parts import Panels, panels
 from tooldecode.views.style import GREY, INK, LIGHT, PALETTE, label
 from tooldecode.views.tokens import chips, printable
 
@@ -27,10 +26,10 @@ def phase_chips(tokens: pd.DataFrame, title: str = "") -> HTML:
     return chips(list(tokens.token), list(tokens.phase), PHASE_COLOURS, list(tokens.id), title)
 
 
-def plot_token_costs(data: pd.DataFrame, axes: Sequence[Axes]) -> list[BarContainer]:
+def plot_token_costs(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
     """A panel for each `call`, with a bar for each `format`: its `content`, then its `framing`."""
-    drawn = []
-    for ax, (call, rows) in zip(axes, data.groupby("call", sort=False), strict=True):
+    drawn: list[BarContainer] = []
+    for call, rows, ax in panels(data, "call", axes):
         names = [label(name) for name in rows.format]
         content = ax.barh(names, rows.content, color=LIGHT, label="content")
         framing = ax.barh(
@@ -39,8 +38,9 @@ def plot_token_costs(data: pd.DataFrame, axes: Sequence[Axes]) -> list[BarContai
         ax.bar_label(framing, list(map(str, rows.content + rows.framing)), padding=2, size="small")
         ax.set(title=label(call), xlabel="Tokens", ylim=(len(rows) - 0.4, -0.6))
         ax.set_xlim(0, 1.2 * (data.content + data.framing).max())
+        if not drawn:
+            ax.legend(loc="center right", bbox_to_anchor=(1, 0.62), handlelength=1, borderpad=0)
         drawn += [content, framing]
-    axes[0].legend(loc="center right", bbox_to_anchor=(1, 0.62), handlelength=1, borderpad=0)
     return drawn
 
 
