@@ -22,7 +22,7 @@ def panels(data: pd.DataFrame, by: str, axes: Panels) -> Iterator[tuple[str, pd.
 
 
 def panel_for_each(
-    by: str, draw: Callable[..., object], **options: Any
+    by: str, draw: Callable[..., object], /, **options: Any
 ) -> Callable[[pd.DataFrame, Panels], list[object]]:
     """Repeat `draw` over the values of the column `by`, one titled panel each."""
 
