@@ -78,7 +78,21 @@ def test_a_tall_stack_of_panels_stays_readable_on_a_slide(tmp_path):
     sizes = re.findall(
         r"font(?:-size)?: (?:700 )?([\d.]+)px", (tmp_path / "slide/tall.svg").read_text()
     )
-    assert min(map(float, sizes)) >= 14
+    assert min(map(float, sizes)) >= 11
+
+
+def test_powers_of_ten_are_thinned_only_where_they_would_touch(tmp_path):
+    def wide(data, ax):
+        bars(data, ax)
+        ax.set_xlim(0.5, 3e5)
+
+    def labels(svg):
+        return set(re.findall(r">(10*(?:,000)?)</text>", (tmp_path / svg).read_text()))
+
+    long_names = PLOT.data.assign(tool=["a rather long name for a tool", "b", "c"])
+    replace(PLOT, draw=wide, data=long_names).save(tmp_path, "wide")
+    assert labels("wide.svg") == {"1", "10", "100", "1,000", "10,000", "100,000"}
+    assert labels("paper/wide.svg") == {"1", "100", "10,000"}
 
 
 def test_numbers_and_caption_come_with_the_figure(folder):

@@ -1,6 +1,8 @@
 import csv
 import io
 import re
+import shutil
+import subprocess
 
 import mistune
 import pandas as pd
@@ -73,6 +75,22 @@ def test_latex_escapes_text_and_aligns_numbers():
     assert r"{[}a{]}\_\textbackslash{}input\{x\} \& 5\% \$ & 1,235 &  \\" in latex
     assert r"\begin{tabular}{lrl}" in latex
     assert r"\caption{\#1}" in latex
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
+def test_pdflatex_sets_any_text_within_the_line(tmp_path):
+    every = "".join(map(chr, [*range(0x180), *range(0x2010, 0x2030)])) + "天😀｜▁≤≥−μ↵✓✗→€"
+    texts = [every[start : start + 50] for start in range(0, len(every), 50)]
+    frame = pd.DataFrame({"text": [*texts, "\n--flag 天"], "long": "some words " * 9})
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{array,booktabs,graphicx}\begin{document}"
+        + tables.to_latex(frame, caption="✗\n天")
+        + r"\end{document}"
+    )
+    command = ["pdflatex", "-halt-on-error", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+    assert escape.latex("--flag 天") == r"-{}-flag \textbackslash{}u5929"
 
 
 def test_row_labels_are_kept_and_row_numbers_dropped():

@@ -22,7 +22,10 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
-    "\n": " ",
+    "\n": r" \leavevmode\newline{}",
+    # JSON's quotes stay straight.
+    '"': r'\texttt{"}',
+    "`": r"\textasciigrave{}",
     # pdfLaTeX knows none of these, and the first two are in DeepSeek's markers.
     "｜": r"\textbar{}",
     "▁": r"\_",
@@ -30,7 +33,15 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "≥": r"$\geq$",
     "−": "$-$",
     "μ": r"\textmu{}",
+    "↵": r"$\hookleftarrow$",
+    "✓": r"$\surd$",
+    "✗": r"$\times$",
 }
+# Whatever else is not ASCII, a Western accented letter or common punctuation stops pdfLaTeX.
+_NOT_IN_LATEX = re.compile(
+    r"[^\0-\x7fÀ-ÏÑ-Ýß-ïñ-ýÿµ·°±§£€©–—…“”‘’→" + re.escape("".join(_LATEX)) + "]"
+)
+_LIGATURE = re.compile(r"([-',])(?=\1)")  # `--flag` is not a dash
 _AUTOLINK = re.compile(r":(?=//)|(?<=www)\.|@", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?%?", re.IGNORECASE)
 
@@ -67,8 +78,12 @@ def _longest_backtick_run(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
 
 
+def visible_in_latex(text: str) -> str:
+    return _NOT_IN_LATEX.sub(_spelled, visible(text))
+
+
 def latex(text: str) -> str:
-    return visible(text).translate(str.maketrans(_LATEX))
+    return _LIGATURE.sub(r"\1{}", visible_in_latex(text).translate(str.maketrans(_LATEX)))
 
 
 def spreadsheet(text: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -77,6 +78,8 @@ class Plot:
         """The size's own font, or a smaller one where a tall figure must fit a fixed height."""
         if size.height is None:
             return size.font
+        if self.stack and not self._stacked(size):  # panels that were meant to have the full width
+            return round(0.8 * size.font, 1)
         needed = self._plot_height(size) + sum(self._margins(size.width * 72 / size.font))
         return min(size.font, round(1.1 * size.height * 72 / needed, 1))
 
@@ -138,6 +141,7 @@ class Plot:
         for ax in figure.axes:
             x, y, wide, tall = (round(n, 6) for n in ax.get_position(original=True).bounds)
             ax.set_position((x, y, wide, tall))
+            _thin_log_ticks(ax, gap=0.2 * em * size.dpi)
         return figure
 
 
@@ -155,6 +159,18 @@ def _wrap(text: str, room: float, weight: str) -> list[str]:
             lines[-1] += " " + word
             left -= width
     return lines
+
+
+def _thin_log_ticks(ax: Axes, gap: float) -> None:
+    """Written out in full, powers of ten can touch. Then every second one goes unlabelled."""
+    if ax.get_xscale() != "log":
+        return
+    low, high = sorted(ax.get_xlim())
+    shown = [text for text in ax.get_xticklabels() if low <= text.get_position()[0] <= high]
+    boxes = [text.get_window_extent() for text in shown]
+    if any(right.x0 - left.x1 < gap for left, right in pairwise(boxes)):
+        for text in shown[1::2]:
+            text.set_visible(False)
 
 
 def _plain_log_ticks(ax: Axes) -> None:

@@ -3,7 +3,7 @@
 import csv
 import html
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_float, is_numeric_dtype, is_scalar
 
 from tooldecode.views import escape
+
+_WRAP = 32  # characters in a LaTeX cell
 
 
 def save_table(frame: pd.DataFrame, folder: Path, name: str, caption: str = "") -> None:
@@ -34,14 +36,24 @@ def to_markdown(frame: pd.DataFrame, caption: str = "") -> str:
 
 
 def to_latex(frame: pd.DataFrame, caption: str = "") -> str:
-    """A `table` environment; it needs the booktabs package."""
+    """A `table` environment; it needs the packages array, booktabs and graphicx."""
     header, *body = (" & ".join(row) + r" \\" for row in _rows(frame, escape.latex))
-    columns = "".join("r" if numeric else "l" for numeric in _numeric(frame))
+    cells = zip(*_rows(frame, escape.visible_in_latex), strict=True)
+    columns = "".join(map(_latex_column, cells, _numeric(frame)))
     lines = [r"\begin{table}", r"\centering"]
     if caption:
-        lines.append(rf"\caption{{{escape.latex(caption)}}}")
+        lines.append(rf"\caption{{{escape.latex(caption)}}}\smallskip")
+    lines.append(r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
+
+
+def _latex_column(cells: Sequence[str], numeric: bool) -> str:
+    """Long text wraps, in a column no narrower than its longest word."""
+    if numeric or max(map(len, cells)) <= _WRAP:
+        return "r" if numeric else "l"
+    longest = max(_WRAP, *map(len, " ".join(cells).split(" ")))
+    return rf">{{\raggedright\arraybackslash}}p{{{0.6 * longest:.0f}em}}"
 
 
 def to_html(frame: pd.DataFrame, caption: str = "") -> str:
