@@ -87,7 +87,7 @@ def compare(
         changed=pd.DataFrame(
             sorted(changed, key=lambda row: not row["worse"]),
             columns=["condition", "request", "old", "new", "worse", "detail"],
-        ),
+        ).astype({"worse": bool}),  # even when empty, it must work as a mask
     )
 
 

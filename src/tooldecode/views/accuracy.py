@@ -122,6 +122,7 @@ def plot_clean_sessions(data: pd.DataFrame, ax: Axes) -> list[Line2D]:
         )
     if not curves:
         ax.text(0.5, 0.5, "No call was attempted", ha="center", color=GREY, transform=ax.transAxes)
+        ax.set_xticks([])
     ax.margins(x=0)
     ax.set(ylim=(0, 1), xlabel="Tool calls in the session", ylabel="Chance that none fails")
     ax.yaxis.set_major_formatter(PercentFormatter(1))

@@ -84,5 +84,5 @@ def plot_measures(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
 
 def _counts(row: dict) -> str:
     share = f"{percent(row['rate'])}%  " if row["n"] else ""
-    errors = f", {row['errors']} errors" if row.get("errors") else ""
+    errors = f", errors: {row['errors']}" if row.get("errors") else ""
     return f"{share}{row['k']}/{row['n']}{errors}"
