@@ -1,5 +1,6 @@
 """Runs in, tables out. Scores are computed on reading and never stored."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 
 import pandas as pd
@@ -35,6 +36,11 @@ def score(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS).astype(
         types | {"prompt_tokens": "Int64", "completion_tokens": "Int64"}
     )
+
+
+def score_named(runs: Mapping[str, Run]) -> pd.DataFrame:
+    """`score` for several runs, with each one's name in the column `run`."""
+    return pd.concat(score(run).assign(run=name) for name, run in runs.items())
 
 
 def counts(scores: pd.DataFrame) -> Json:

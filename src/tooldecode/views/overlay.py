@@ -10,7 +10,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 
 from tooldecode.analysis.provenance import engine_name, model_name, run_date
-from tooldecode.analysis.scoring import score, summarise
+from tooldecode.analysis.scoring import score_named, summarise
 from tooldecode.errors import InputError, unknown
 from tooldecode.experiments.runs import MANIFEST, Run, load_run
 from tooldecode.paths import locate, packaged
@@ -51,8 +51,7 @@ def overlay_table(
     for measure in measures:
         if measure not in MEASURES:
             raise unknown("measure", measure, MEASURES)
-    named = named_runs(runs, by)
-    scores = pd.concat(score(run).assign(run=name) for name, run in named.items())
+    scores = score_named(named_runs(runs, by))
     return rate_table(summarise(scores, ["run", "condition"]), "run", measures)
 
 
