@@ -15,14 +15,14 @@ from functools import partial
 
 import pandas as pd
 
-from tooldecode import paths
-from tooldecode.experiments.noise_trials import RECORDED, count_outcomes, noise_trials
-from tooldecode.experiments.workloads import load_workload
-from tooldecode.files import read_records
+from tooldecode.base import paths
+from tooldecode.base.files import read_records
+from tooldecode.base.machine import hardware, versions
+from tooldecode.base.types import Json, Tool
 from tooldecode.formats import FORMATS, wire_format
 from tooldecode.grammar.vocab import load_vocabulary
-from tooldecode.machine import hardware, versions
-from tooldecode.types import Json, Tool
+from tooldecode.runs.workloads import load_workload
+from tooldecode.studies.limits.noise_trials import RECORDED, count_outcomes, noise_trials
 
 BFCL = "bfcl:simple_python,multiple,parallel,live_simple,live_multiple"
 BFCL_TOOLS, ATTEMPTS = 100, 18

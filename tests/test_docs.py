@@ -5,9 +5,9 @@ import re
 import pandas as pd
 import pytest
 
-from tooldecode.analysis.scoring import score, summarise
-from tooldecode.paths import packaged
-from tooldecode.views.overlay import recorded_models
+from tooldecode.base.paths import packaged
+from tooldecode.display.comparison import recorded_models
+from tooldecode.scoring.scores import score, summarise
 
 PAGES = [packaged("README.md"), *sorted(packaged("docs").glob("*.md"))]
 

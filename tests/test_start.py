@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tooldecode.paths import packaged
+from tooldecode.base.paths import packaged
 
 # Logs its call; as `python -m venv`, it makes an environment out of copies of itself.
 PROGRAM = """#!/bin/sh

@@ -8,9 +8,9 @@ import deepseek_recipe as recipe
 import pytest
 
 from tooldecode import Call, wire_format
-from tooldecode.errors import InputError
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import Reply
 from tooldecode.formats import FORMATS, has_marker
-from tooldecode.types import Reply
 
 
 def rows(name):

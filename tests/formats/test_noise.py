@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from tooldecode import Call, wire_format
-from tooldecode.experiments.keyword_map import TRIALS, keyword_map
-from tooldecode.experiments.noise import Attempt, _pick
-from tooldecode.experiments.noise_trials import judge_attempt, noise_trials, recorded_noise
+from tooldecode.base.tools import validator
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.vocab import load_vocabulary
-from tooldecode.tools import validator
+from tooldecode.studies.limits.keywords import TRIALS, keyword_map
+from tooldecode.studies.limits.noise import Attempt, _pick
+from tooldecode.studies.limits.noise_trials import judge_attempt, noise_trials, recorded_noise
 
 PARAMETERS = {
     "type": "object",

@@ -1,9 +1,9 @@
 import pytest
 
 from tooldecode import Call, wire_format
+from tooldecode.base.types import Reply
 from tooldecode.formats import FORMATS
 from tooldecode.formats.phases import PHASES, token_phases
-from tooldecode.types import Reply
 
 REPLY = Reply([Call("look", {"city": "Tromsø", "at": {"km": 12}}), Call("rest", {})], "Sure.")
 

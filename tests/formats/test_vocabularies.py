@@ -8,15 +8,15 @@ import huggingface_hub
 import pytest
 
 from tooldecode import structural_tag, wire_format
-from tooldecode.errors import InputError
-from tooldecode.experiments.prompts import own_prompt
-from tooldecode.experiments.stepping import step_through
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import Call, Reply
+from tooldecode.display.tokens import chips
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.check import accepts
 from tooldecode.grammar.vocab import VOCAB_DIR, load_vocabulary, vocabulary_for
-from tooldecode.types import Call, Reply
-from tooldecode.views.tokens import chips
-from tooldecode.views.wire import stepper
+from tooldecode.studies.tags.stepping import step_through
+from tooldecode.studies.wire.figures import stepper
+from tooldecode.studies.wire.prompts import own_prompt
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GOLDEN = (Path(__file__).parents[1] / "data" / "golden-calls.jsonl").read_text(encoding="utf-8")

@@ -7,11 +7,11 @@ from grammar.random_schemas import random_parameters, random_value
 from grammar.tags import tools_of, turn
 
 from tooldecode import audit, structural_tag, wire_format
+from tooldecode.base.tools import validator
+from tooldecode.compiler.sample import sample_text
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.calls import tool_grammar
 from tooldecode.grammar.check import accepts
-from tooldecode.grammar.sample import sample_text
-from tooldecode.tools import validator
 
 
 def check_promise(seed, format):

@@ -6,8 +6,8 @@ import pytest
 from grammar.tags import findings, holding, tools_of, turn
 
 from tooldecode import structural_tag
+from tooldecode.base.tools import validator
 from tooldecode.grammar.check import accepts
-from tooldecode.tools import validator
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 AB = {"type": "object", "properties": {"a": INTEGER, "b": INTEGER}}

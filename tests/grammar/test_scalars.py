@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tooldecode import structural_tag, wire_format
+from tooldecode.base.tools import validator
+from tooldecode.compiler.regular.patterns import pattern_automaton
+from tooldecode.compiler.regular.string_formats import STRING_FORMATS, UNCHECKED
+from tooldecode.compiler.sample import sample_text
 from tooldecode.grammar.calls import tool_grammar
 from tooldecode.grammar.check import accepts
-from tooldecode.grammar.regular.patterns import pattern_automaton
-from tooldecode.grammar.regular.string_formats import STRING_FORMATS, UNCHECKED
-from tooldecode.grammar.sample import sample_text
-from tooldecode.tools import validator
 
 atoms = st.sampled_from(["a", "b", ".", "[^a]", "\\d", "\\W", "\\s", "[\\w-]", "\n", "^"])
 patterns = st.recursive(

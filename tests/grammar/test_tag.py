@@ -4,11 +4,11 @@ import pytest
 from grammar.tags import holding, rows_of, tools_of, turn
 
 from tooldecode import Call, structural_tag, wire_format
-from tooldecode.errors import InputError
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import Reply
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.check import accepts
 from tooldecode.grammar.conditions import tag_for
-from tooldecode.types import Reply
 
 TOOLS = tools_of(holding({"type": "string"})) + tools_of(holding({"type": "integer"}), "g")
 F, G = Call("f", {"value": "x"}), Call("g", {"value": 1})

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from tooldecode.analysis.judge import judge
+from tooldecode.base.types import CONDITIONS, Case
 from tooldecode.cli import main
 from tooldecode.engines.base import Sampling, Target
 from tooldecode.engines.local import LocalEngine
 from tooldecode.engines.settings import LocalSettings
-from tooldecode.experiments import speculation
-from tooldecode.experiments.engine_bench import generate_with_transformers
-from tooldecode.types import CONDITIONS, Case
+from tooldecode.scoring.verdict import judge
+from tooldecode.studies.accuracy.benchmark import generate_with_transformers
+from tooldecode.studies.speculation import passes as speculation
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The question invites a room that the schema does not have.

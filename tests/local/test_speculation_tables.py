@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from tooldecode.analysis import speculation as tables
+from tooldecode.studies.speculation import tables
 
 COLUMNS = ["arm", "proposed", "verified", "accepted", "written", "marker_surplus", "phases", "ms"]
 PASSES = pd.DataFrame(

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image, ImageOps
 from playwright.sync_api import expect, sync_playwright
 
-from tooldecode.paths import packaged
+from tooldecode.base.paths import packaged
 
 NOTEBOOK = "02_structural_tags.ipynb"
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)

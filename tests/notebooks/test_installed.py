@@ -13,7 +13,7 @@ import pytest
 from bs4 import BeautifulSoup
 from PIL import Image, ImageOps
 
-from tooldecode.paths import packaged
+from tooldecode.base.paths import packaged
 
 NOTEBOOKS = sorted(path.stem for path in packaged("notebooks").glob("*.ipynb"))
 OWN_SETTINGS = ("TOOLDECODE_WORKSPACE", "TOOLDECODE_PROFILE", "PYTHONPATH")

@@ -4,8 +4,8 @@ import json
 
 from servers.scripted import case, serve
 
+from tooldecode.base.paths import packaged
 from tooldecode.cli import main
-from tooldecode.paths import packaged
 
 
 def never_calling(body):

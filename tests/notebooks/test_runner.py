@@ -9,8 +9,8 @@ import psutil
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
+from tooldecode.base.paths import packaged
 from tooldecode.cli import main
-from tooldecode.paths import packaged
 
 COMMAND = [sys.executable, "-m", "tooldecode", "notebooks", "--profile", "tiny"]
 

@@ -5,7 +5,7 @@ import re
 import nbformat
 import pytest
 
-from tooldecode.paths import packaged
+from tooldecode.base.paths import packaged
 
 NOTEBOOKS = sorted(packaged("notebooks").glob("*.ipynb"))
 

@@ -7,21 +7,21 @@ import pytest
 from llguidance import LLMatcher
 from scipy import stats
 
-from tooldecode.analysis.overhead import added_latency, largest_batches, spread
-from tooldecode.errors import InputError
-from tooldecode.experiments import mask_bench
-from tooldecode.experiments.guidance import guidance_tokenizer, lark_grammar
-from tooldecode.experiments.mask_samples import (
+from tooldecode.base.errors import InputError
+from tooldecode.formats import FORMATS, wire_format
+from tooldecode.grammar.tag import structural_tag
+from tooldecode.grammar.vocab import load_vocabulary
+from tooldecode.runs.profiles import load_profile
+from tooldecode.studies.overhead import benchmark as mask_bench
+from tooldecode.studies.overhead.guidance import guidance_tokenizer, lark_grammar
+from tooldecode.studies.overhead.samples import (
     BOUNDED_FEATURES,
     ORDINARY_FEATURES,
     bfcl_samples,
     feature_sample,
 )
-from tooldecode.experiments.mask_timing import GRAMMARS, reply_text, time_masks
-from tooldecode.experiments.profiles import load_profile
-from tooldecode.formats import FORMATS, wire_format
-from tooldecode.grammar.tag import structural_tag
-from tooldecode.grammar.vocab import load_vocabulary
+from tooldecode.studies.overhead.tables import added_latency, largest_batches, spread
+from tooldecode.studies.overhead.timing import GRAMMARS, reply_text, time_masks
 
 FEATURES = ORDINARY_FEATURES | BOUNDED_FEATURES
 WRONG = {

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from tooldecode.experiments.runs import Run
-from tooldecode.types import Case, Completion
+from tooldecode.base.types import Case, Completion
+from tooldecode.runs.store import Run
 
 SCHEMA = {
     "type": "object",

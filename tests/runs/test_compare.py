@@ -6,10 +6,10 @@ import pytest
 from runs.made import ANSWER, k2vv_rows, run_of, write_lines
 from scipy.stats import binomtest
 
-from tooldecode.analysis.compare import compare
-from tooldecode.analysis.stats import PairedRates, paired_p, wilson
+from tooldecode.base.errors import InputError
 from tooldecode.cli import main
-from tooldecode.errors import InputError
+from tooldecode.scoring.gate import compare
+from tooldecode.scoring.stats import PairedRates, paired_p, wilson
 
 
 @pytest.mark.parametrize(("k", "n"), [(0, 5), (3, 10), (36, 36), (1007, 1325)])

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from runs.made import ANSWER, run_of
 
-from tooldecode.analysis.effects import paired_effects, repaired_call, trigger_similarity
-from tooldecode.analysis.scoring import score
-from tooldecode.experiments.runs import load_run
-from tooldecode.views.accuracy import twin_chips
+from tooldecode.runs.store import load_run
+from tooldecode.scoring.scores import score
+from tooldecode.studies.accuracy.effects import paired_effects, repaired_call, trigger_similarity
+from tooldecode.studies.accuracy.figures import twin_chips
 
 SAMPLE = Path(__file__).parent.parent / "data" / "runs" / "v1"
 

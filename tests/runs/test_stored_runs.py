@@ -9,15 +9,15 @@ import pytest
 from runs.made import RESPONSES, request, write_lines
 from servers.scripted import case, serve
 
-from tooldecode.analysis.scoring import score, summarise
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import Case, Completion
 from tooldecode.cli import main
-from tooldecode.errors import InputError
-from tooldecode.experiments.profiles import Profile
-from tooldecode.experiments.runner import Runner
-from tooldecode.experiments.runs import FORMAT_VERSION, load_run
-from tooldecode.experiments.workloads import load_workload
-from tooldecode.experiments.writer import open_run
-from tooldecode.types import Case, Completion
+from tooldecode.runs.profiles import Profile
+from tooldecode.runs.runner import Runner
+from tooldecode.runs.store import FORMAT_VERSION, load_run
+from tooldecode.runs.workloads import load_workload
+from tooldecode.runs.writer import open_run
+from tooldecode.scoring.scores import score, summarise
 
 SAMPLES = Path(__file__).parent.parent / "data" / "runs"
 PROFILE = Profile(name="p", model="m", engine="endpoint", conditions=("free", "custom"))

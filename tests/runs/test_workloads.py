@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from runs.made import TOOL, request, write_lines
 
-from tooldecode.errors import InputError
-from tooldecode.experiments import bfcl
-from tooldecode.experiments.profiles import load_profile
-from tooldecode.experiments.workloads import load_workload
-from tooldecode.paths import packaged
-from tooldecode.tools import parameters_of, validator
-from tooldecode.types import Case
+from tooldecode.base.errors import InputError
+from tooldecode.base.paths import packaged
+from tooldecode.base.tools import parameters_of, validator
+from tooldecode.base.types import Case
+from tooldecode.runs import bfcl
+from tooldecode.runs.profiles import load_profile
+from tooldecode.runs.workloads import load_workload
 
 MIX = "bfcl:simple,parallel,irrelevance"
 

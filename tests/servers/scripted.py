@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tooldecode.engines.probe_requests import NAME
-from tooldecode.types import Case
+from tooldecode.base.types import Case
+from tooldecode.engines.probe.requests import NAME
 
 TOOL = {
     "type": "function",

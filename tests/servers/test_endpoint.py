@@ -12,12 +12,12 @@ import pytest
 from servers import scripted
 from servers.scripted import TOOL, Raw, case, number_of, obliging, refusal, serve, with_logprobs
 
+from tooldecode.base.errors import InputError
 from tooldecode.engines import client
 from tooldecode.engines.base import Target
 from tooldecode.engines.endpoint import EndpointEngine
-from tooldecode.engines.probe_requests import PASSWORD
+from tooldecode.engines.probe.requests import PASSWORD
 from tooldecode.engines.settings import EndpointSettings
-from tooldecode.errors import InputError
 
 KEY = "sk-test-0123456789abcdef"
 

@@ -10,7 +10,7 @@ from collections import Counter
 from servers.scripted import Raw, case, events, number_of, obliging, refusal, serve
 
 from tooldecode.cli import main
-from tooldecode.experiments.runs import load_run
+from tooldecode.runs.store import load_run
 
 REQUESTS, CONCURRENCY, KILL_AT = 2000, 32, 900
 KEY = "sk-test-0123456789abcdef"

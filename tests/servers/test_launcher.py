@@ -10,13 +10,13 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 import pytest
 
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import Case, Completion
 from tooldecode.engines.base import Target
 from tooldecode.engines.launcher import failure_cause, launch
 from tooldecode.engines.settings import VllmSettings
-from tooldecode.errors import InputError
-from tooldecode.experiments.profiles import Profile
-from tooldecode.experiments.runner import Runner, live_run
-from tooldecode.types import Case, Completion
+from tooldecode.runs.profiles import Profile
+from tooldecode.runs.runner import Runner, live_run
 
 FAKE_VLLM = """
 import json, os, subprocess, sys, time

@@ -6,7 +6,7 @@ import pytest
 from servers.scripted import completion, obliging, refusal, serve, step, with_logprobs
 
 from tooldecode.cli import main
-from tooldecode.engines.probe_requests import NAME, PASSWORD
+from tooldecode.engines.probe.requests import NAME, PASSWORD
 
 
 @pytest.fixture

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from tooldecode.analysis.scoring import score
+from tooldecode.base.errors import InputError
+from tooldecode.base.paths import packaged
+from tooldecode.base.types import CONDITIONS, Case
 from tooldecode.cli import main
 from tooldecode.engines.endpoint import EndpointEngine
 from tooldecode.engines.launcher import NO_TELEMETRY, arguments, find_python
-from tooldecode.errors import InputError
-from tooldecode.experiments.profiles import load_profile
-from tooldecode.experiments.runner import Runner, open_engine
-from tooldecode.experiments.runs import load_run
-from tooldecode.experiments.served import with_vllm
-from tooldecode.paths import packaged
-from tooldecode.types import CONDITIONS, Case
+from tooldecode.runs.profiles import load_profile
+from tooldecode.runs.runner import Runner, open_engine
+from tooldecode.runs.served import with_vllm
+from tooldecode.runs.store import load_run
+from tooldecode.scoring.scores import score
 
 pytestmark = pytest.mark.vllm
 

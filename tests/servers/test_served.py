@@ -5,12 +5,12 @@ import json
 import pytest
 from servers.scripted import case, number_of, obliging, serve, with_logprobs
 
-from tooldecode.analysis import served_upgrade as tables
-from tooldecode.analysis.compare import compare
-from tooldecode.analysis.served import read_latency, served_noise, served_speculation
-from tooldecode.errors import InputError
-from tooldecode.experiments.profiles import Profile, Workload, load_profile
-from tooldecode.experiments.served_upgrade import upgrade_runs
+from tooldecode._released.served import read_latency, served_noise, served_speculation
+from tooldecode.base.errors import InputError
+from tooldecode.runs.profiles import Profile, Workload, load_profile
+from tooldecode.scoring.gate import compare
+from tooldecode.studies.upgrade import tables
+from tooldecode.studies.upgrade.servers import upgrade_runs
 
 TINY = load_profile("tiny")
 

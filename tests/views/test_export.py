@@ -10,8 +10,8 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tooldecode.views.export import SIZES, Plot
-from tooldecode.views.style import label
+from tooldecode.display.export import SIZES, Plot
+from tooldecode.display.style import label
 
 NAME = r"<b>$\frac{$ & co"  # invalid as mathematics, and markup in SVG
 

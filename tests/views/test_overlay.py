@@ -1,8 +1,8 @@
 from matplotlib.figure import Figure
 from runs.made import k2vv_rows, run_of, write_lines
 
-from tooldecode.analysis.provenance import target_facts
-from tooldecode.views.overlay import overlay, overlay_table
+from tooldecode.display.comparison import overlay, overlay_table
+from tooldecode.runs.provenance import target_facts
 
 
 def test_an_overlay_never_pools_runs_that_share_a_name():

@@ -11,7 +11,8 @@ from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooldecode.views import escape, tables
+from tooldecode.base import escape
+from tooldecode.display import tables
 
 render = mistune.create_markdown(escape=False, plugins=["table", "math", "strikethrough", "url"])
 PIECES = [

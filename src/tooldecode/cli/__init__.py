@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
-from tooldecode.errors import InputError
-from tooldecode.redact import redact
+from tooldecode.base.errors import InputError
+from tooldecode.base.redact import redact
 
 COMMANDS = {
     "notebooks": "execute the notebooks and write figures/<profile>/",

@@ -19,11 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tooldecode.errors import InputError
-    from tooldecode.files import bad_line
+    from tooldecode.base.errors import InputError
+    from tooldecode.base.files import bad_line
+    from tooldecode.base.tools import read_tools
     from tooldecode.formats import wire_format
     from tooldecode.grammar.audit import MAX_EXAMPLES, audit
-    from tooldecode.tools import read_tools
 
     wire_format(args.format)
     tools = read_tools(args.tools)

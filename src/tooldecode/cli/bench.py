@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import Case, Json
 from tooldecode.cli import positive
-from tooldecode.errors import InputError
-from tooldecode.types import Case, Json
 
 if TYPE_CHECKING:
-    from tooldecode.experiments.profiles import Profile
+    from tooldecode.runs.profiles import Profile
 
 _REQUESTS = {"engine": 16, "speculation": 48}
 
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tooldecode.experiments.profiles import load_profile
+    from tooldecode.runs.profiles import load_profile
 
     result, text = args.measure(load_profile(args.profile), args)
     print(json.dumps(result, indent=2) if args.json else text)
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _masks(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
-    from tooldecode.experiments.mask_bench import bench_masks, text
+    from tooldecode.studies.overhead.benchmark import bench_masks, text
 
     result = bench_masks(profile)
     return result, text(result)
@@ -55,7 +55,7 @@ def _masks(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
 
 def _engine(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
     cases = _cases(profile, args)
-    from tooldecode.experiments.engine_bench import bench_engine, text
+    from tooldecode.studies.accuracy.benchmark import bench_engine, text
 
     result = bench_engine(profile, cases)
     return result, text(result)
@@ -63,10 +63,10 @@ def _engine(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
 
 def _speculation(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
     cases = _cases(profile, args)
-    from tooldecode.analysis.speculation import benchmark
     from tooldecode.engines.local import LocalEngine
-    from tooldecode.experiments import speculation
-    from tooldecode.views.speculation import benchmark_text
+    from tooldecode.studies.speculation import passes as speculation
+    from tooldecode.studies.speculation.figures import benchmark_text
+    from tooldecode.studies.speculation.tables import benchmark
 
     engine = LocalEngine(profile.target(), profile.local)
     arms = speculation.benchmark_arms(engine, args.drafters.split(",") if args.drafters else None)
@@ -81,7 +81,7 @@ def _speculation(profile: "Profile", args: argparse.Namespace) -> tuple[Json, st
 
 
 def _cases(profile: "Profile", args: argparse.Namespace) -> list[Case]:
-    from tooldecode.experiments.workloads import load_workload
+    from tooldecode.runs.workloads import load_workload
 
     if profile.engine != "local":
         raise InputError(

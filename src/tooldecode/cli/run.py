@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import AS_SERVED, CONDITIONS
 from tooldecode.cli import positive
-from tooldecode.errors import InputError
-from tooldecode.types import AS_SERVED, CONDITIONS
 
 if TYPE_CHECKING:
-    from tooldecode.experiments.profiles import Profile
+    from tooldecode.runs.profiles import Profile
 
 _ENDPOINT_OPTIONS = ("base_url", "concurrency", "stream", "timeout", "retries")
 
@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tooldecode.experiments.runner import Runner
-    from tooldecode.experiments.workloads import BFCL_PREFIX, load_workload
+    from tooldecode.runs.runner import Runner
+    from tooldecode.runs.workloads import BFCL_PREFIX, load_workload
 
     profile = _profile(args)
     is_bfcl = args.workload.startswith(BFCL_PREFIX)
@@ -71,7 +71,7 @@ def _profile(args: argparse.Namespace) -> "Profile":
     from pydantic import ValidationError
 
     from tooldecode.engines.settings import EndpointSettings
-    from tooldecode.experiments.profiles import Profile, load_profile
+    from tooldecode.runs.profiles import Profile, load_profile
 
     if args.base_url is not None and not args.profile:
         if not args.model:

@@ -14,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     skip_format_checkers()
-    from tooldecode.analysis.scoring import counts, score
-    from tooldecode.experiments.runs import load_run
-    from tooldecode.views.terminal import score_text
+    from tooldecode.cli.text import score_text
+    from tooldecode.runs.store import load_run
+    from tooldecode.scoring.scores import counts, score
 
     stored = load_run(args.path)
     scores = score(stored)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tooldecode.types import Case, Completion, Json
+from tooldecode.base.types import Case, Completion, Json
 
 Job = tuple[Case, Sequence[str]]  # a case and the conditions still to run on it
 Store = Callable[[Completion], None]

@@ -15,11 +15,11 @@ from urllib.parse import urlsplit
 
 import openai
 
+from tooldecode.base.errors import InputError
+from tooldecode.base.redact import redact
+from tooldecode.base.types import Json
 from tooldecode.engines.settings import EndpointSettings
 from tooldecode.engines.stream import BrokenStream, read_stream
-from tooldecode.errors import InputError
-from tooldecode.redact import redact
-from tooldecode.types import Json
 
 T = TypeVar("T")
 

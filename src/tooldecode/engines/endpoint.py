@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import AS_SERVED, Case, Completion, Json
 from tooldecode.engines.base import Job, Store, Target
 from tooldecode.engines.client import ChatClient, RequestFailed, Unreachable, run_async
 from tooldecode.engines.probe import Probe, Prober
 from tooldecode.engines.settings import EndpointSettings
 from tooldecode.engines.standin import plain_history
-from tooldecode.errors import InputError
-from tooldecode.types import AS_SERVED, Case, Completion, Json
 
 log = logging.getLogger(__name__)
 

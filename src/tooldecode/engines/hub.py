@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tooldecode.errors import InputError
+from tooldecode.base.errors import InputError
 
 
 @contextmanager

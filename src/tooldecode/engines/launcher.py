@@ -18,12 +18,12 @@ from pathlib import Path
 import psutil
 from tqdm.auto import tqdm
 
+from tooldecode.base.errors import InputError
+from tooldecode.base.paths import cache_dir, workspace
 from tooldecode.engines import leash
 from tooldecode.engines.base import Target
 from tooldecode.engines.settings import VllmSettings
 from tooldecode.engines.standin import chat_template
-from tooldecode.errors import InputError
-from tooldecode.paths import cache_dir, workspace
 
 HOST = "127.0.0.1"
 SERVE = ["-m", "vllm.entrypoints.cli.main", "serve"]

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from tooldecode.base.types import Json
 from tooldecode.engines.base import Settings
-from tooldecode.types import Json
 
 
 class LocalSettings(Settings):

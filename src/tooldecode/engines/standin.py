@@ -5,10 +5,10 @@ The prompt is a chat template, so that the local engine and vLLM show the model 
 
 import json
 
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import Call, Json, Message, text_of
 from tooldecode.engines.hub import load_tokenizer
-from tooldecode.errors import InputError
 from tooldecode.formats import wire_format
-from tooldecode.types import Call, Json, Message, text_of
 
 _SYSTEM = (
     "You can call tools. When a tool fits the request, reply only with the call, "

@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
-from tooldecode.types import Json
+from tooldecode.base.types import Json
 
 TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tooldecode.base.types import Case, Completion, Json
 from tooldecode.engines.base import Target
 from tooldecode.engines.client import ChatClient, run_async
 from tooldecode.engines.endpoint import EndpointEngine
 from tooldecode.engines.launcher import launch
 from tooldecode.engines.settings import EndpointSettings, VllmSettings
-from tooldecode.types import Case, Completion, Json
 
 
 class VllmEngine(EndpointEngine):

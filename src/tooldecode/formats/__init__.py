@@ -1,10 +1,10 @@
 """The wire formats: how each family of models writes a tool call."""
 
-from tooldecode.errors import unknown
+from tooldecode.base.errors import unknown
+from tooldecode.base.types import Message, Reply
 from tooldecode.formats import deepseek, dsml, hermes, kimi
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.values import dumps
-from tooldecode.types import Message, Reply
 
 _REGISTRY: tuple[WireFormat, ...] = (
     kimi.KIMI_K2,

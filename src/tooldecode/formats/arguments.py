@@ -3,9 +3,9 @@
 import re
 from functools import cache
 
+from tooldecode.base.types import BrokenCall, Call, Json
 from tooldecode.formats.turn import Scanner, cut_off
 from tooldecode.formats.values import is_unfinished, json_end, json_type, loads
-from tooldecode.types import BrokenCall, Call, Json
 
 Read = tuple[Call | BrokenCall, int]  # what was read, and where it ends
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tooldecode.errors import InputError
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import BrokenCall, Call, Json, Reply, Tool
 from tooldecode.formats.outline import Outline
 from tooldecode.formats.turn import Scanner, read_turn
 from tooldecode.formats.values import dumps, json_type
-from tooldecode.types import BrokenCall, Call, Json, Reply, Tool
 
 
 @dataclass(frozen=True)

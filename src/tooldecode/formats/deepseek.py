@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tooldecode.base.types import BrokenCall, Call, Tool
 from tooldecode.formats.arguments import Read, decode_call, json_span, read_head
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import Outline
 from tooldecode.formats.values import dumps
-from tooldecode.types import BrokenCall, Call, Tool
 
 # The bars are U+FF5C and the low lines U+2581: `|` and `_` look alike and are not markers.
 EOS = "<｜end▁of▁sentence｜>"

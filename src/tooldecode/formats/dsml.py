@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from tooldecode.base.types import Call, Tool
 from tooldecode.formats.arguments import Read, read_elements
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.deepseek import EOS
 from tooldecode.formats.outline import JSON_TYPES, Elements, Outline
 from tooldecode.formats.values import STRING, dumps
-from tooldecode.types import Call, Tool
 
 MARKERS = ("<｜DSML｜", "</｜DSML｜")
 CHECKED = "Tested against deepseek-recipe, DeepSeek's own encoder"

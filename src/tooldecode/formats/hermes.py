@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from tooldecode.base.types import BrokenCall, Call, Tool
 from tooldecode.formats.arguments import Read, decode_call, json_span
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import Outline
 from tooldecode.formats.values import dumps, loads
-from tooldecode.types import BrokenCall, Call, Tool
 
 _HEAD = re.compile(r'\s*+\{\s*+"name"\s*+:\s*+"([^"\\]++)"\s*+,\s*+"arguments"\s*+:\s*+')
 

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tooldecode.base.types import BrokenCall, Call, Json, Tool
 from tooldecode.formats.arguments import Read, decode_call, json_span, read_elements, read_head
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import JSON_TYPES, Elements, Outline
 from tooldecode.formats.typescript import declare_namespace, required_first
-from tooldecode.types import BrokenCall, Call, Json, Tool
 
 
 def _sorted_json(tools: Sequence[Tool]) -> str:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from tooldecode.base.types import BrokenCall, Call, Reply
 from tooldecode.formats.outline import Outline
-from tooldecode.types import BrokenCall, Call, Reply
 
 CallReader = Callable[[str, int], tuple[Call | BrokenCall, int]]
 

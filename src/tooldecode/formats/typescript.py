@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tooldecode.base.types import Json, Tool
 from tooldecode.formats.values import dumps
-from tooldecode.types import Json, Tool
 
 # The only constraints that reach the model, as comments. It never sees any other keyword.
 _SHOWN = {

@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass
 
+from tooldecode.base.tools import name_of, normalise_tools, parameters_of
+from tooldecode.base.types import Call, Tool
+from tooldecode.compiler.schema.gaps import Effect, Gap
+from tooldecode.compiler.schema.nodes import Document
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat
 from tooldecode.grammar.calls import tool_grammar
-from tooldecode.grammar.schema.gaps import Effect, Gap
-from tooldecode.grammar.schema.nodes import Document
 from tooldecode.grammar.stock_gaps import stock_gaps
-from tooldecode.tools import name_of, normalise_tools, parameters_of
-from tooldecode.types import Call, Tool
 
 MAX_EXAMPLES = 40  # searched for in one audit; each takes some tens of milliseconds
 

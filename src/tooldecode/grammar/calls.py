@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from tooldecode.errors import InputError
+from tooldecode.base.errors import InputError
+from tooldecode.base.tools import name_of, parameters_of
+from tooldecode.base.types import Tool
+from tooldecode.compiler.ebnf.numbers import digits
+from tooldecode.compiler.ebnf.rules import Rule, Rules, Way
+from tooldecode.compiler.ebnf.values import Values
+from tooldecode.compiler.schema.gaps import Gap
+from tooldecode.compiler.schema.nodes import Document, Term
 from tooldecode.formats.base import WireFormat
-from tooldecode.grammar.ebnf.numbers import digits
-from tooldecode.grammar.ebnf.rules import Rule, Rules, Way
-from tooldecode.grammar.ebnf.values import Values
-from tooldecode.grammar.schema.gaps import Gap
-from tooldecode.grammar.schema.nodes import Document, Term
-from tooldecode.tools import name_of, parameters_of
-from tooldecode.types import Tool
 
 MAX_INDEX_DIGITS = 5
 

@@ -3,10 +3,10 @@
 import xgrammar as xgr
 from pydantic import ValidationError
 
-from tooldecode.errors import InputError, unknown
+from tooldecode.base.errors import InputError, unknown
+from tooldecode.base.types import AS_SERVED, CONDITIONS, Json
 from tooldecode.grammar.stock import stock_tag
 from tooldecode.grammar.tag import structural_tag
-from tooldecode.types import AS_SERVED, CONDITIONS, Json
 
 
 def tag_for(

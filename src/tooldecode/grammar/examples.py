@@ -10,16 +10,16 @@ from typing import Any
 
 import xgrammar as xgr
 
-from tooldecode.errors import InputError
+from tooldecode.base.errors import InputError
+from tooldecode.base.tools import name_of, parameters_of, validator
+from tooldecode.base.types import Call, Json, Reply, Tool
+from tooldecode.compiler.sample import sample_text
+from tooldecode.compiler.schema.gaps import Gap
+from tooldecode.compiler.schema.keywords import INERT
+from tooldecode.compiler.schema.nodes import Document
 from tooldecode.formats.base import WireFormat
 from tooldecode.grammar.calls import tool_grammar
 from tooldecode.grammar.check import accepts
-from tooldecode.grammar.sample import sample_text
-from tooldecode.grammar.schema.gaps import Gap
-from tooldecode.grammar.schema.keywords import INERT
-from tooldecode.grammar.schema.nodes import Document
-from tooldecode.tools import name_of, parameters_of, validator
-from tooldecode.types import Call, Json, Reply, Tool
 
 TagOf = Callable[[str, list[Tool]], xgr.StructuralTag]
 

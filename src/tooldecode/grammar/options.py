@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tooldecode.errors import InputError, unknown
-from tooldecode.types import Json, Tool
+from tooldecode.base.errors import InputError, unknown
+from tooldecode.base.types import Json, Tool
 
 LEVELS = ("function", "parameter")
 MODES = ("auto", "required", "none")

@@ -5,12 +5,12 @@ from typing import Any
 import xgrammar as xgr
 from xgrammar import structural_tag as parts
 
-from tooldecode.errors import InputError
+from tooldecode.base.errors import InputError
+from tooldecode.base.tools import normalise_tools
+from tooldecode.base.types import Json, Tool
 from tooldecode.formats import wire_format
 from tooldecode.formats.outline import Outline
 from tooldecode.grammar.options import Choice, ToolChoice, check_level, resolve_choice
-from tooldecode.tools import normalise_tools
-from tooldecode.types import Json, Tool
 
 # XGrammar's own name for each format. vLLM uses these for all but `kimi_k3` and `hermes`.
 BUILTIN = {

@@ -6,13 +6,13 @@ This describes XGrammar 0.2.9's schema converter, and vLLM's own tag for Kimi K3
 import re
 from collections.abc import Iterator
 
+from tooldecode.base.tools import validator
+from tooldecode.base.types import Json
+from tooldecode.compiler.regular.string_formats import HINTS
+from tooldecode.compiler.schema.gaps import Gap
+from tooldecode.compiler.schema.keywords import INERT
+from tooldecode.compiler.schema.nodes import Document, Node
 from tooldecode.formats.base import WireFormat
-from tooldecode.grammar.regular.string_formats import HINTS
-from tooldecode.grammar.schema.gaps import Gap
-from tooldecode.grammar.schema.keywords import INERT
-from tooldecode.grammar.schema.nodes import Document, Node
-from tooldecode.tools import validator
-from tooldecode.types import Json
 
 # The converter reads the first of these that it finds, and nothing beside it.
 DOMINANT = ("$ref", "const", "enum", "anyOf", "oneOf", "allOf")

@@ -3,13 +3,13 @@
 import xgrammar as xgr
 from xgrammar import structural_tag as parts
 
-from tooldecode.errors import InputError
+from tooldecode.base.errors import InputError
+from tooldecode.base.tools import name_of, normalise_tools, parameters_of
+from tooldecode.base.types import Json, Tool
+from tooldecode.compiler.ebnf.spelling import marker_stems
 from tooldecode.formats import wire_format
 from tooldecode.grammar.calls import Calls
-from tooldecode.grammar.ebnf.spelling import marker_stems
 from tooldecode.grammar.options import ToolChoice, check_level, resolve_choice
-from tooldecode.tools import name_of, normalise_tools, parameters_of
-from tooldecode.types import Json, Tool
 
 
 def structural_tag(

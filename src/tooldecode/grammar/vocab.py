@@ -10,7 +10,7 @@ from pathlib import Path
 
 import xgrammar as xgr
 
-from tooldecode.errors import InputError
+from tooldecode.base.errors import InputError
 from tooldecode.formats import wire_format
 
 VOCAB_DIR = "TOOLDECODE_VOCAB_DIR"

@@ -8,6 +8,8 @@ from importlib.metadata import version
 import xgrammar as xgr
 from jinja2 import TemplateError
 
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import Case, Completion, Json
 from tooldecode.engines import standin
 from tooldecode.engines.base import Job, Store, Target
 from tooldecode.engines.hub import load_tokenizer, model_revision
@@ -18,10 +20,8 @@ from tooldecode.engines.local.drafters import Combined, Speculator
 from tooldecode.engines.local.model import Model, load_model
 from tooldecode.engines.local.sampling import Sampler
 from tooldecode.engines.settings import LocalSettings
-from tooldecode.errors import InputError
 from tooldecode.formats import chat_message, wire_format
 from tooldecode.grammar.conditions import tag_for
-from tooldecode.types import Case, Completion, Json
 
 _GRAMMAR_CACHE_BYTES = 256 * 2**20
 

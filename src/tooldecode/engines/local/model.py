@@ -11,10 +11,10 @@ import torch
 import xgrammar as xgr
 from transformers import AttentionInterface, AutoModelForCausalLM
 
+from tooldecode.base.errors import InputError
 from tooldecode.engines.hub import fetching, load_tokenizer
 from tooldecode.engines.local.cache import KVCache, Segment, segmented_attention
 from tooldecode.engines.local.kernels import pack_linear_layers
-from tooldecode.errors import InputError
 
 _ATTENTION = "tooldecode_segmented"
 _PREFILL_CHUNK = 512  # tokens a pass: bounds the memory that a long prompt needs

@@ -1,1 +1,0 @@
-"""Runs in, tables out."""

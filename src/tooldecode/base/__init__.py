@@ -1,0 +1,1 @@
+"""Plain data, the one error, and reading users' files and tools."""

@@ -1,0 +1,24 @@
+"""Figures, tables and token views. A notebook imports them from here."""
+
+from tooldecode.base.escape import code, code_block, markdown
+from tooldecode.display.comparison import overlay
+from tooldecode.display.parts import panel_for_each
+from tooldecode.display.rates import plot_rates
+from tooldecode.display.style import styled
+from tooldecode.display.tokens import chips, token_chips
+from tooldecode.scoring.scores import change_text, rate, rate_text
+
+__all__ = [
+    "change_text",
+    "chips",
+    "code",
+    "code_block",
+    "markdown",
+    "overlay",
+    "panel_for_each",
+    "plot_rates",
+    "rate",
+    "rate_text",
+    "styled",
+    "token_chips",
+]

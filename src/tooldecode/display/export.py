@@ -1,0 +1,187 @@
+"""Draw a figure at the sizes that write-ups need, and save it with its numbers and caption."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullLocator
+
+from tooldecode.base import escape
+from tooldecode.display.style import GREY, label, styled
+from tooldecode.display.tables import to_csv
+
+Draw = Callable[[pd.DataFrame, Any], object]  # (data, an Axes or a list of them)
+
+
+@dataclass(frozen=True)
+class Size:
+    width: float  # inches
+    font: float  # points
+    dpi: int
+    height: float | None = None  # unset: as tall as the figure needs
+    narrow: bool = False  # no room for panels side by side
+
+
+SIZES = {
+    "blog": Size(width=7, font=9.5, dpi=200),  # 1400 px, to be shown at 700
+    "paper": Size(width=3.5, font=6.5, dpi=300, narrow=True),
+    "slide": Size(width=40 / 3, font=18, dpi=144, height=7.5),  # 1920 x 1080 px
+}
+# Matplotlib stamps files with the time unless told not to.
+_METADATA: dict[str, Any] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+# Lengths in ems, so that one layout serves every size.
+_BLOG_WIDTH = SIZES["blog"].width * 72 / SIZES["blog"].font
+_TITLE, _NOTE, _LEADING, _MARGIN = 1.15, 0.8, 1.3, 0.7
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure that can be drawn at any size."""
+
+    draw: Draw
+    data: pd.DataFrame
+    title: str  # the finding
+    caption: str  # the method, in Markdown
+    provenance: str
+    panels: int = 1
+    stack: bool = False
+    share: Literal["x", "y"] | None = None
+    height: float = 0.5  # of one row of panels, as a share of the blog width
+
+    def save(self, folder: Path, name: str) -> Path:
+        """Write every size and format, and return the path of the blog-sized PNG."""
+        for size_name, size in SIZES.items():
+            place = folder if size_name == "blog" else folder / size_name
+            place.mkdir(parents=True, exist_ok=True)
+            with styled(self._font(size)):
+                figure = self._figure(size)
+                for suffix, metadata in _METADATA.items():
+                    figure.savefig(place / f"{name}.{suffix}", dpi=size.dpi, metadata=metadata)
+        title, provenance = escape.markdown(self.title), escape.markdown(self.provenance)
+        caption = f"**{title.rstrip('.')}.** {self.caption}\n\n{provenance}\n"
+        (folder / f"{name}.caption.md").write_text(caption, encoding="utf-8")
+        (folder / f"{name}.csv").write_text(to_csv(self.data), encoding="utf-8")
+        return folder / f"{name}.png"
+
+    def _font(self, size: Size) -> float:
+        """The size's own font, or a smaller one where a tall figure must fit a fixed height."""
+        if size.height is None:
+            return size.font
+        if self.stack and not self._stacked(size):  # panels that were meant to have the full width
+            return round(0.8 * size.font, 1)
+        needed = self._plot_height(size) + sum(self._margins(size.width * 72 / size.font))
+        return min(size.font, round(1.1 * size.height * 72 / needed, 1))
+
+    def _plot_height(self, size: Size) -> float:
+        rows: float = self.panels if self._stacked(size) else 1
+        if not self.stack:  # `height` was chosen for a lone row, with the labels of its x axis
+            rows = max(1, 0.9 * rows)
+        return rows * self.height * _BLOG_WIDTH
+
+    def _stacked(self, size: Size) -> bool:
+        """A stack too tall for a slide is laid side by side, if one set of row names will do."""
+        if self.stack and self.share == "y" and size.height:
+            return self.panels * self.height * _BLOG_WIDTH < 0.8 * size.height * 72 / size.font
+        return self.stack or size.narrow
+
+    def _wrapped(self, width: float) -> tuple[list[str], list[str]]:
+        room = width - 2 * _MARGIN
+        title = _wrap(label(self.title), room / _TITLE, "bold")
+        return title, _wrap(label(self.provenance), room / _NOTE, "normal")
+
+    def _margins(self, width: float) -> tuple[float, float]:
+        """The room that the title takes above the plot, and the provenance below it."""
+        title, note = self._wrapped(width)
+        return (
+            len(title) * _TITLE * _LEADING + 1.5 * _MARGIN,
+            len(note) * _NOTE * _LEADING + 1.5 * _MARGIN,
+        )
+
+    def _figure(self, size: Size) -> Figure:
+        font = self._font(size)
+        em = font / 72
+        width = size.width / em
+        above, below = self._margins(width)
+        height = size.height / em if size.height else above + self._plot_height(size) + below
+        figure = Figure(figsize=(size.width, round(height * em, 2)), dpi=size.dpi)
+        FigureCanvasAgg(figure)
+
+        shape = (self.panels, 1) if self._stacked(size) else (1, self.panels)
+        grid = figure.subplots(
+            *shape, sharex=self.share == "x", sharey=self.share == "y", squeeze=False
+        )
+        axes = list(grid.flat)
+        self.draw(self.data, axes if self.panels > 1 else axes[0])
+        for ax in figure.axes:
+            _plain_log_ticks(ax)
+        if self._stacked(size) and len({ax.get_xlabel() for ax in axes}) == 1:
+            for ax in axes[:-1]:
+                ax.set_xlabel("")
+
+        title, note = ("\n".join(lines) for lines in self._wrapped(width))
+        left, edge = _MARGIN / width, _MARGIN / height
+        figure.text(left, 1 - edge, title, va="top", size=_TITLE * font, weight="bold")
+        figure.text(left, edge, note, va="bottom", size=_NOTE * font, color=GREY)
+        # Laid out once here; an engine attached to the figure would redo it for each format.
+        plot_area = (left / 2, below / height, 1 - left, 1 - (above + below) / height)
+        gaps: dict[str, Any] = {"w_pad": 0.4 * em, "h_pad": 0.3 * em, "hspace": 0.06}
+        ConstrainedLayoutEngine(**gaps, rect=plot_area).execute(figure)
+        # The solver's last digits vary from run to run, and SVG ids are hashed from positions.
+        for ax in figure.axes:
+            x, y, wide, tall = (round(n, 6) for n in ax.get_position(original=True).bounds)
+            ax.set_position((x, y, wide, tall))
+            _thin_log_ticks(ax, gap=0.2 * em * size.dpi)
+        return figure
+
+
+def _wrap(text: str, room: float, weight: str) -> list[str]:
+    """Break `text` into lines no wider than `room` ems."""
+    font = FontProperties(size=1, weight=weight)
+    lines: list[str] = []
+    left = 0.0
+    for word in re.findall(r"\S+(?: (?:µs|ms|·)(?!\w)\S*)*", text):  # a unit stays by its number
+        width = text_to_path.get_text_width_height_descent(word, font, ismath=False)[0] + 0.4
+        if width > left:
+            lines.append(word)
+            left = room - width
+        else:
+            lines[-1] += " " + word
+            left -= width
+    return lines
+
+
+def _thin_log_ticks(ax: Axes, gap: float) -> None:
+    """Written out in full, powers of ten can touch. Then every second one goes unlabelled."""
+    if ax.get_xscale() != "log":
+        return
+    low, high = sorted(ax.get_xlim())
+    shown = [text for text in ax.get_xticklabels() if low <= text.get_position()[0] <= high]
+    boxes = [text.get_window_extent() for text in shown]
+    if any(right.x0 - left.x1 < gap for left, right in pairwise(boxes)):
+        for text in shown[1::2]:
+            text.set_visible(False)
+
+
+def _plain_log_ticks(ax: Axes) -> None:
+    """Matplotlib writes logarithmic ticks as mathematics, which the style turns off."""
+    plain = FuncFormatter(lambda value, _: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:g}")
+    for axis in (ax.xaxis, ax.yaxis):
+        if axis.get_scale() in ("log", "symlog"):
+            axis.set_minor_locator(NullLocator())
+        if isinstance(axis.get_major_formatter(), LogFormatter):
+            axis.set_major_formatter(plain)
+            low, high = sorted(axis.get_view_interval())
+            automatic = type(axis.get_major_locator()) is LogLocator
+            if automatic and high < 30 * low:  # too few decades to read the scale from
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5)))

@@ -1,0 +1,154 @@
+"""Find out what a server enforces on an ordinary tool-calling request."""
+
+import asyncio
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tooldecode.base.types import ENFORCEMENT, Json, Message
+from tooldecode.engines.base import Target
+from tooldecode.engines.client import ChatClient, RequestFailed
+from tooldecode.engines.probe import evidence
+from tooldecode.engines.probe import requests as asks
+from tooldecode.engines.standin import plain_history
+
+MOST_REQUESTS, AT_ONCE = 24, 8
+SHORT_REPLY, REASONED_REPLY = 160, 4096  # token limits
+LOGPROBS = {"logprobs": True, "top_logprobs": 20, "temperature": 0, "top_p": 1}
+
+
+@dataclass(frozen=True)
+class Probe:
+    level: str  # one of ENFORCEMENT, or "unknown"
+    at_most: str  # the highest level that the evidence leaves possible
+    evidence: str
+    requests: int
+    replies: int
+    masked: dict[str, list[int]]  # impossible alternatives for each token, by site
+    format: str | None  # the wire format, where the raw tokens show it
+
+    def meets(self, expected: str) -> bool | None:
+        """Whether at least `expected` is enforced (for "none": nothing). None: cannot say."""
+        if ENFORCEMENT.index(self.at_most) < ENFORCEMENT.index(expected):
+            return False
+        if self.level == "unknown":
+            return None
+        return expected != "none" or self.level == "none"
+
+
+class Prober:
+    """One probe of one server. With `strict`, of what it enforces on a strict tool."""
+
+    def __init__(self, client: ChatClient, target: Target, *, strict: bool = False):
+        self._client, self._target = client, target
+        function = asks.TOOL["function"] | ({"strict": True} if strict else {})
+        self._tools = [asks.TOOL | {"function": function}]
+        self._max_tokens = REASONED_REPLY if target.reasoning else SHORT_REPLY
+        self._requests = self._replies = 0
+        self._failure: RequestFailed | None = None
+        self._masked: dict[str, list[int]] = defaultdict(list)
+        self._format: str | None = None
+        self._wrapper_gap: str | None = None
+        self._argument_gap: str | None = None
+
+    async def probe(self) -> Probe:
+        """Read the mask in up to 4 requests. Where it cannot be read, tempt a violation."""
+        for messages in asks.INVITATIONS:
+            response = await self._ask(messages, LOGPROBS)
+            if response is None and self._failure and self._failure.transient:
+                return self._answer("unknown", f"the server did not answer ({self._failure})")
+            masks = evidence.Masks.read(response) if response else None
+            if response is None or masks is None:
+                return await self._tempt("the server gives no log-probabilities")
+            self._format = self._format or evidence.format_of(masks.text)
+            for site, counts in masks.by_site(response).items():
+                self._masked[site] += counts
+            if any(self._masked["free text"]):
+                return await self._tempt("top-k or top-p masks free text too")
+            if answer := await self._read_masks():
+                return answer
+        return self._answer("unknown", "the model wrote no call that shows the mask")
+
+    async def applies_tags(self) -> bool:
+        """Whether the server obeys a structural tag that comes with a tool-calling request."""
+        tag = {"structured_outputs": {"structural_tag": json.dumps(asks.FORCED_TAG)}}
+        response = await self._ask(asks.GREETING, tag)
+        return response is not None and asks.PASSWORD in str(evidence.message_of(response))
+
+    async def _read_masks(self) -> Probe | None:
+        name, arguments, free = (self._masked[s] for s in ("name", "arguments", "free text"))
+        counts = ", ".join(
+            f"{max(counts)} in {site}" for site, counts in self._masked.items() if counts
+        )
+        seen = f"most alternatives masked at one token: {counts}"
+        if not any(name):
+            if self._wrapper_gap:
+                return self._answer("none", self._wrapper_gap)
+            if not name:
+                return None
+            if await self._hides_masks():
+                return await self._tempt("the log-probabilities are taken before the mask")
+            return self._answer("none", seen)
+        if not free:
+            return None
+        if self._argument_gap:
+            return self._answer("function", f"{seen}; {self._argument_gap}")
+        if not arguments:
+            return None
+        return self._answer("parameter" if any(arguments) else "function", seen)
+
+    async def _hides_masks(self) -> bool:
+        """The positive control: a reply that was certainly forced must show its mask."""
+        forced = LOGPROBS | {"response_format": asks.FORCED_FORMAT, "tool_choice": "none"}
+        response = await self._send(asks.GREETING, forced)
+        masks = evidence.Masks.read(response) if response else None
+        return masks is not None and asks.PASSWORD in masks.text and not any(masks.masked)
+
+    async def _tempt(self, reason: str) -> Probe:
+        waiting = asks.TEMPTATIONS[: MOST_REQUESTS - self._requests]
+        while waiting and not self._wrapper_gap:
+            wave, waiting = waiting[:AT_ONCE], waiting[AT_ONCE:]
+            if not any(await asyncio.gather(*(self._ask(messages, {}) for messages in wave))):
+                return self._answer("unknown", f"the server did not answer ({self._failure})")
+        if self._wrapper_gap:
+            return self._answer("none", f"{reason}; {self._wrapper_gap}")
+        found = self._argument_gap or "no request drew a violation, which proves nothing"
+        return self._answer("unknown", f"{reason}; {found}")
+
+    async def _ask(self, messages: list[Message], options: Json) -> Json | None:
+        """Send a request and note what its reply violates."""
+        limit = self._max_tokens
+        response = await self._send(messages, options)
+        if response is None:
+            return None
+        if not evidence.cut_off(response, limit):
+            self._wrapper_gap = self._wrapper_gap or evidence.wrapper_violation(response)
+            self._argument_gap = self._argument_gap or evidence.argument_violation(response)
+        elif evidence.reasons(response):
+            self._max_tokens = REASONED_REPLY
+        return response
+
+    async def _send(self, messages: list[Message], options: Json) -> Json | None:
+        if self._target.stand_in and self._target.format:
+            messages = plain_history(self._target.format, messages)
+        body = {"messages": messages, "tools": self._tools, "max_tokens": self._max_tokens}
+        self._requests += 1
+        try:
+            response, _ = await self._client.chat(body | options)
+        except RequestFailed as failure:
+            self._failure = failure
+            return None
+        self._replies += 1
+        return response
+
+    def _answer(self, level: str, because: str) -> Probe:
+        ceiling = "function" if self._argument_gap else "parameter"
+        return Probe(
+            level=level,
+            at_most=ceiling if level == "unknown" else level,
+            evidence=because,
+            requests=self._requests,
+            replies=self._replies,
+            masked=dict(self._masked),
+            format=self._format,
+        )

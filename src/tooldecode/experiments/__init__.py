@@ -1,1 +1,0 @@
-"""Profiles, workloads, stored runs and timings."""

@@ -1,0 +1,1 @@
+"""Profiles, workloads, and the runs that are stored from them."""

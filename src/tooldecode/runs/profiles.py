@@ -1,0 +1,160 @@
+"""A profile: the model, engine, wire formats, sampling and workload of an experiment."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from tooldecode.base.errors import InputError, unknown
+from tooldecode.base.files import bad_line, read_text
+from tooldecode.base.paths import locate, packaged, workspace
+from tooldecode.base.types import AS_SERVED, CONDITIONS
+from tooldecode.engines.base import Sampling, Settings, Target
+from tooldecode.engines.settings import EndpointSettings, LocalSettings, VllmSettings
+from tooldecode.formats import FORMATS
+
+DEFAULT_PROFILE = "cpu"
+
+
+class Workload(Settings):
+    source: str = "bfcl:simple_python,multiple,parallel,irrelevance,live_simple"
+    size: int | None = Field(default=None, gt=0)  # unset: every request
+    seed: int = 0
+
+    @property
+    def quick(self) -> bool:
+        """So few requests are for trying things out, so every other sweep shrinks too."""
+        return self.size is not None and self.size <= 8
+
+
+class Profile(Settings):
+    name: str  # the file's name, unless it gives one
+    model: str = Field(min_length=1)
+    revision: str | None = None
+    engine: Literal["local", "vllm", "endpoint"] = "local"
+    formats: tuple[str, ...] = ()  # the first is the default; a bare endpoint needs none
+    conditions: tuple[str, ...] = Field(default=CONDITIONS, min_length=1)
+    stand_in: bool = False
+    reasoning: bool = False
+    note: str = ""
+    sampling: Sampling = Sampling()
+    workload: Workload = Workload()
+    local: LocalSettings = LocalSettings()
+    vllm: VllmSettings = VllmSettings()
+    endpoint: EndpointSettings = EndpointSettings()
+
+    @field_validator("name")
+    @classmethod
+    def _fits_a_folder(cls, name: str) -> str:
+        if not name.strip(".") or re.search(r"[/\\]", name):
+            raise InputError(f"{name!r} cannot name a folder under figures/")
+        return name
+
+    @field_validator("formats")
+    @classmethod
+    def _known_formats(cls, formats: tuple[str, ...]) -> tuple[str, ...]:
+        return _known("format", formats, tuple(FORMATS))
+
+    @field_validator("conditions")
+    @classmethod
+    def _known_conditions(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
+        return known_conditions(conditions)
+
+    @model_validator(mode="after")
+    def _has_a_format(self) -> Self:
+        if not self.formats and self.engine != "endpoint":
+            raise InputError(f'the {self.engine} engine needs `formats`, such as ["hermes"]')
+        return self
+
+    def target(self, format: str | None = None) -> Target:
+        """The model as an engine sees it, in one wire format."""
+        if format is not None:
+            _known("format", (format,), tuple(FORMATS))
+        return Target(
+            model=self.model,
+            revision=self.revision,
+            format=format or next(iter(self.formats), None),
+            stand_in=self.stand_in,
+            reasoning=self.reasoning,
+            sampling=self.sampling,
+        )
+
+
+def known_conditions(names: tuple[str, ...]) -> tuple[str, ...]:
+    return _known("condition", names, (*CONDITIONS, AS_SERVED))
+
+
+def load_profile(name_or_path: str | Path | None = None) -> Profile:
+    """A profile by name or from a TOML file. None: `TOOLDECODE_PROFILE`, or else `cpu`."""
+    path = profile_path(name_or_path or os.environ.get("TOOLDECODE_PROFILE") or DEFAULT_PROFILE)
+    text = read_text(path)
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        where = re.search(r"at line (\d+)", str(error))
+        line = int(where[1]) if where else text.rstrip().count("\n") + 1
+        raise bad_line(path, line, f"not valid TOML: {error}") from None
+    if not table:
+        raise bad_line(path, 1, "the file is empty: it holds no settings")
+    _resolve_workload(table, path.parent)
+    try:
+        return Profile.model_validate({"name": Path(path.name.removesuffix(".gz")).stem} | table)
+    except ValidationError as error:
+        raise _explain(error, path, text) from None
+
+
+def profile_path(name_or_path: str | Path) -> Path:
+    """The user's own data/profiles/ is searched before the shipped one."""
+    path = Path(name_or_path)
+    if (found := locate(path)).is_file():
+        return found.resolve()
+    if path.suffix == ".toml" or len(path.parts) > 1:
+        raise InputError(f"Cannot read the profile {path}: no such file.")
+    folders = packaged("data/profiles"), workspace() / "data" / "profiles"
+    named = {file.stem: file for folder in folders for file in folder.glob("*.toml")}
+    if str(path) not in named:
+        raise unknown("profile", str(path), sorted(named))
+    return named[str(path)]
+
+
+def _known(kind: str, names: tuple[str, ...], choices: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name not in choices:
+            raise unknown(kind, name, choices)
+    return tuple(dict.fromkeys(names))
+
+
+def _resolve_workload(table: dict[str, Any], folder: Path) -> None:
+    """Look for a workload file beside its profile first, wherever the kernel was started."""
+    workload = table.get("workload")
+    if isinstance(workload, dict) and isinstance(source := workload.get("source"), str):
+        found = locate(source, folder)
+        if found.is_file():
+            workload["source"] = str(found)
+
+
+def _explain(error: ValidationError, path: Path, text: str) -> InputError:
+    # A misspelt key also shows as a missing one, and the misspelling is the cause.
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    keys = [key for key in problem["loc"] if isinstance(key, str)]
+    if problem["type"] == "extra_forbidden":
+        table: Any = Profile
+        for key in keys[:-1]:
+            table = table.model_fields[key].annotation
+        cause = str(unknown("key", keys[-1], table.model_fields))
+    else:
+        message = problem["msg"].removeprefix("Value error, ").replace("tuple", "list")
+        cause = f"{'.'.join(keys)}: {message}" if keys else message
+    return bad_line(path, _line_of(keys, text), cause)
+
+
+def _line_of(keys: list[str], text: str) -> int:
+    at = 0
+    for key in keys:
+        setting = re.compile(rf"^[ \t]*\[?(\w+\.)*{re.escape(key)}[ \t]*[=\]]", re.MULTILINE)
+        if found := setting.search(text, at):
+            at = found.start()
+    return text.count("\n", 0, at) + 1

@@ -1,0 +1,75 @@
+"""Where a result came from, in words: the line under every figure."""
+
+from collections.abc import Iterable, Sequence
+
+from tooldecode.base.types import Json
+from tooldecode.runs.store import Run
+
+_ENGINES = {"local": "local engine", "vllm": "vLLM"}
+
+
+def footer(*facts: str | None) -> str:
+    return " · ".join(filter(None, facts))
+
+
+def short_name(model: str) -> str:
+    """A hub id without its owner, or a folder without its path."""
+    return model.rstrip("/").rpartition("/")[2]
+
+
+def model_name(run: Run) -> str:
+    return short_name(str(run.settings.get("model", "")))
+
+
+def engine_name(run: Run) -> str:
+    engine = run.manifest.get("engine", {})
+    name = engine.get("name") or ""
+    return f"{_ENGINES.get(name, name)} {engine.get('version') or ''}".strip()
+
+
+def run_date(run: Run) -> str:
+    return str(run.manifest.get("created", ""))[:10]
+
+
+def target_facts(*targets: Json) -> str:
+    """The models and wire formats of some settings. A stand-in is always called one."""
+    formats = {
+        stand_in: _listed(t.get("format") for t in targets if bool(t.get("stand_in")) == stand_in)
+        for stand_in in (False, True)
+    }
+    return footer(
+        _listed(short_name(str(target.get("model", ""))) for target in targets),
+        formats[False],
+        formats[True] and f"stand-in prompted into {formats[True]}",
+    )
+
+
+def engine_facts(runs: Sequence[Run]) -> str:
+    """Engine, hardware and date, each said once."""
+    # An endpoint's hardware is unknown: the manifest's is the client's.
+    own = [run for run in runs if run.settings.get("engine") != "endpoint"]
+    # A server builds its other tags with an XGrammar of its own.
+    tagged = [run for run in runs if {"function", "custom"} & set(run.conditions)]
+    xgrammar = _listed(run.manifest.get("versions", {}).get("xgrammar") for run in tagged)
+    return footer(
+        _listed(map(engine_name, runs)),
+        xgrammar and f"tags by xgrammar {xgrammar}",
+        _listed(run.manifest.get("hardware") for run in own),
+        _listed(sorted(map(run_date, runs))),
+    )
+
+
+def run_provenance(runs: Sequence[Run], *first: str) -> str:
+    """The footer for stored runs. `first` says whether they are live or recorded, and the like."""
+    return footer(*first, target_facts(*(run.settings for run in runs)), engine_facts(runs))
+
+
+def passes_provenance(facts: Json, *first: str) -> str:
+    """The footer for what `experiments.speculation.describe` gives."""
+    libraries = "torch {torch}, xgrammar {xgrammar}".format(**facts["engine"])
+    engine = f"local engine, batch size 1, {libraries}"
+    return footer(*first, target_facts(facts["target"]), engine, facts["hardware"], facts["date"])
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ", ".join(dict.fromkeys(str(value) for value in values if value))

@@ -1,0 +1,123 @@
+"""A stored run, and reading one. docs/runs.md describes the format.
+
+Every version of the format stays readable. A change that an older reader would misread raises
+`FORMAT_VERSION`, and adds a sample beside the others in tests/data/runs/.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from tooldecode.base.errors import InputError
+from tooldecode.base.files import bad_line, read_records
+from tooldecode.base.types import Case, Completion, Json
+from tooldecode.runs import bfcl, k2vv
+
+FORMAT_VERSION = 1
+MANIFEST, CASES, RESPONSES = "manifest.json", "cases.jsonl", "responses.jsonl"
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    path: Path
+    manifest: Json
+    cases: dict[str, Case]
+    completions: list[Completion]  # the latest for each case and condition, in the cases' order
+
+    @property
+    def settings(self) -> Json:
+        return self.manifest["settings"]
+
+    @property
+    def conditions(self) -> list[str]:
+        return self.settings["conditions"]
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The token limit, if one was set in place of each request's own."""
+        return self.settings.get("sampling", {}).get("max_tokens")
+
+    @property
+    def unanswered(self) -> int:
+        """How many requests an interrupted run never reached."""
+        return len(self.cases) * len(self.conditions) - len(self.completions)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path.name}: {len(self.cases)} requests, {', '.join(self.conditions)}>"
+
+
+def load_run(path: str | Path) -> Run:
+    """A run folder, or a K2VV results file."""
+    path = Path(path)
+    if path.name in (MANIFEST, RESPONSES) and path.with_name(CASES).exists():
+        path = path.parent
+    if not path.is_dir():
+        return Run(path, *k2vv.read_results(path))
+    manifest = read_manifest(path)
+    cases = {case.id: case for case in _read_cases(path / CASES)}
+    latest = {(each.case_id, each.condition): each for each in read_completions(path)}
+    wanted = ((case_id, name) for case_id in cases for name in manifest["settings"]["conditions"])
+    return Run(path, manifest, cases, [latest[key] for key in wanted if key in latest])
+
+
+def read_manifest(folder: Path) -> Json:
+    path = folder / MANIFEST
+    if not path.exists():
+        raise InputError(f"{folder} is not a run: it has no {MANIFEST}.")
+    line, manifest = next(read_records(path))
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if not isinstance(version, int):
+        raise bad_line(path, line, "not a run's manifest: it has no `format_version`")
+    if version > FORMAT_VERSION:
+        cause = f"run format {version} is newer than this tooldecode, which reads {FORMAT_VERSION}"
+        raise bad_line(path, line, f"{cause}; upgrade it")
+    settings = manifest.get("settings")
+    if not isinstance(settings, dict) or not isinstance(settings.get("conditions"), list):
+        raise bad_line(path, line, "the manifest has no `settings.conditions` list")
+    return manifest
+
+
+def read_completions(folder: Path) -> Iterator[Completion]:
+    """Every stored line in order, less a last one that a crash or a full disk cut short."""
+    path = folder / RESPONSES
+    if not path.exists():
+        return
+    known = [field.name for field in fields(Completion)]
+    with path.open("rb") as file:
+        for line, data in enumerate(file, start=1):
+            try:
+                row = json.loads(data)
+                yield Completion(**{name: row[name] for name in known if name in row})
+            except (ValueError, TypeError, RecursionError):
+                if data.strip() and data.endswith(b"\n"):
+                    raise bad_line(path, line, "not a stored response; delete the line") from None
+
+
+def case_row(case: Case) -> Json:
+    """BFCL's cases are stored by id, which keeps a run small and the data set with its authors."""
+    if bfcl.is_original(case):
+        return {"bfcl": case.id}
+    return {name: value for name, value in vars(case).items() if value not in (None, "")}
+
+
+def completion_row(completion: Completion) -> Json:
+    return {name: value for name, value in vars(completion).items() if value is not None}
+
+
+def _read_cases(path: Path) -> Iterator[Case]:
+    if not path.exists() and not path.with_name(RESPONSES).exists():
+        return  # stopped before its first request
+    toolsets: dict[str, Any] = {}
+    for line, row in read_records(path):
+        try:
+            if "bfcl" in row:
+                yield bfcl.find_case(row["bfcl"])
+                continue
+            case = Case(row["id"], row["request"], row.get("category", ""), row.get("answer"))
+            if case.tools:  # most requests repeat their tools: keep each set once
+                case.request["tools"] = toolsets.setdefault(json.dumps(case.tools), case.tools)
+        except (KeyError, TypeError, AttributeError):
+            raise bad_line(path, line, "not a stored request") from None
+        yield case

@@ -1,0 +1,158 @@
+"""Writes a run as it goes, so that a crash or a full disk loses only the requests in flight."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from tooldecode.base.errors import InputError
+from tooldecode.base.redact import redact
+from tooldecode.base.types import Case, Completion, Json
+from tooldecode.runs import store as runs
+from tooldecode.runs.store import CASES, MANIFEST, RESPONSES
+
+_ELSEWHERE = "Use the same settings to resume it, or another --out folder."
+
+
+@contextmanager
+def open_run(folder: Path, settings: Json, cases: Sequence[Case]) -> Iterator["RunWriter"]:
+    """The only writer of the run in `folder`, which is new or has these settings and cases."""
+    is_new = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(blocking=False)  # dies with its process
+    except Timeout:
+        raise InputError(f"Another process is writing the run in {folder}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write a run in {folder}: {error.strerror}.") from None
+    with lock:
+        try:
+            yield RunWriter(folder, settings, cases)
+        finally:
+            with suppress(OSError):
+                (folder / ".lock").unlink()
+                if is_new:
+                    folder.rmdir()  # succeeds only if the run never began
+
+
+class RunWriter:
+    def __init__(self, folder: Path, settings: Json, cases: Sequence[Case]) -> None:
+        self.folder = folder
+        self.answered: set[tuple[str, str]] = set()  # (case id, condition); errors are asked again
+        self._settings = settings
+        self._cases = cases
+        self._manifest: Json = {}
+        self._stored_cases = 0
+        self._failure: InputError | None = None
+        if (folder / MANIFEST).exists():
+            self._resume()
+        elif (folder / CASES).exists() or (folder / RESPONSES).exists():
+            raise InputError(f"{folder} holds {CASES} or {RESPONSES}, and is not a run.")
+
+    def begin(self, facts: Json) -> None:
+        """Write the manifest and the cases, or check that the engine is still the same one."""
+        with self._writing():
+            if self._manifest:
+                self._refuse_changes(_identity(self._manifest), _identity(facts))
+            else:
+                (self.folder / RESPONSES).unlink(missing_ok=True)
+                head = {"format_version": runs.FORMAT_VERSION, "settings": self._settings}
+                self._replace(MANIFEST, [_encode(head | facts, indent=2)])
+            if len(self._cases) > self._stored_cases:
+                self._replace(CASES, (_encode(runs.case_row(case)) for case in self._cases))
+            _end_last_line(self.folder / RESPONSES)
+
+    def store(self, completion: Completion) -> None:
+        with self._writing(), (self.folder / RESPONSES).open("ab") as file:
+            file.write(_encode(runs.completion_row(completion)))
+        if completion.error is None:
+            self.answered.add((completion.case_id, completion.condition))
+
+    def _resume(self) -> None:
+        manifest = runs.read_manifest(self.folder)
+        stored = runs.read_completions(self.folder)
+        self.answered = {(each.case_id, each.condition) for each in stored if each.error is None}
+        if not self.answered:  # nothing to lose or to mix with, as after a mistyped URL
+            return
+        self._manifest = manifest
+        self._refuse_changes(manifest["settings"], json.loads(_encode(self._settings)))
+        with (self.folder / CASES).open("rb") as lines:
+            # Either list may be the longer: a larger --limit extends a run.
+            for case, line in zip(self._cases, lines, strict=False):
+                if line.strip() != _encode(runs.case_row(case)).strip():
+                    which = f"its request {self._stored_cases + 1} differs"
+                    raise InputError(
+                        f"{self.folder} holds a run of another workload: {which}. {_ELSEWHERE}"
+                    )
+                self._stored_cases += 1
+
+    def _refuse_changes(self, old: Json, new: Json) -> None:
+        changes = [
+            f"{key} was {old[key]!r} and is now {new[key]!r}"
+            for key in old
+            if key in new and old[key] != new[key]
+        ]
+        if changes:
+            raise InputError(
+                f"{self.folder} holds a run with other settings: {'; '.join(changes)}. {_ELSEWHERE}"
+            )
+
+    def _replace(self, name: str, lines: Iterable[bytes]) -> None:
+        draft = self.folder / f".{name}.part"
+        try:
+            with draft.open("wb") as file:
+                file.writelines(lines)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.folder / name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        if self._failure:  # a later line would be joined to the one that was cut short
+            raise self._failure
+        try:
+            yield
+        except OSError as error:
+            self._failure = InputError(
+                f"Cannot write to {self.folder}: {error.strerror}. "
+                "What is stored is safe, and the same command resumes the run."
+            )
+            raise self._failure from None
+
+
+def _identity(facts: Json) -> Json:
+    """What must not change under a run, as far as it is known."""
+    engine = facts.get("engine", {})
+    known = {
+        "the engine": engine.get("name"),
+        "the engine's version": engine.get("version"),
+        "the model's revision": engine.get("revision"),
+        "the enforcement level": (engine.get("probe") or {}).get("level"),
+    }
+    return {key: value for key, value in known.items() if value not in (None, "", "unknown")}
+
+
+def _encode(value: Any, indent: int | None = None) -> bytes:
+    separators = None if indent else (",", ":")
+    text = json.dumps(value, ensure_ascii=False, indent=indent, separators=separators)
+    return redact(text).encode(errors="backslashreplace") + b"\n"  # a lone surrogate stays JSON
+
+
+def _end_last_line(path: Path) -> None:
+    """Drop a last line that was cut short, or end it if only its line break is missing."""
+    with path.open("a+b") as file:
+        file.seek(0)
+        tail = next((line for line in file if not line.endswith(b"\n")), None)
+        if tail is None:
+            return
+        try:
+            json.loads(tail)
+            file.write(b"\n")
+        except ValueError:
+            file.truncate(file.tell() - len(tail))

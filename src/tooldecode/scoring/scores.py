@@ -1,0 +1,104 @@
+"""Runs in, tables out. Scores are computed on reading and never stored."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+
+import pandas as pd
+
+from tooldecode.base.types import Json
+from tooldecode.runs.store import Run
+from tooldecode.scoring.stats import wilson
+from tooldecode.scoring.verdict import FAILURES, Judgement, judge, tokens_used
+
+_COLUMNS = [
+    "case_id",
+    "category",
+    "condition",
+    *(field.name for field in fields(Judgement)),
+    "prompt_tokens",
+    "completion_tokens",
+    "seconds",
+]
+_FLAGS = ("error", "attempted", "valid", "finish_tool_calls", "k2vv_valid")
+
+
+def score(run: Run) -> pd.DataFrame:
+    """A row for each request and condition, holding its `Judgement`, tokens and time."""
+    rows = []
+    for completion in run.completions:
+        case = run.cases[completion.case_id]
+        verdict = vars(judge(case, completion, run.max_tokens)).values()
+        tokens = (tokens_used(completion, kind) for kind in ("prompt_tokens", "completion_tokens"))
+        rows.append(
+            (case.id, case.category, completion.condition, *verdict, *tokens, completion.seconds)
+        )
+    types = dict.fromkeys(_FLAGS, "bool") | {"correct": "boolean", "seconds": "float"}
+    return pd.DataFrame(rows, columns=_COLUMNS).astype(
+        types | {"prompt_tokens": "Int64", "completion_tokens": "Int64"}
+    )
+
+
+def score_named(runs: Mapping[str, Run]) -> pd.DataFrame:
+    """`score` for several runs, with each one's name in the column `run`."""
+    return pd.concat(score(run).assign(run=name) for name, run in runs.items())
+
+
+def counts(scores: pd.DataFrame) -> Json:
+    """The totals of some rows of `score`, as `tooldecode score --json` prints them."""
+    return {
+        "requests": len(scores),
+        "errors": int(scores["error"].sum()),
+        "attempted": int(scores["attempted"].sum()),
+        "valid": int(scores["valid"].sum()),
+        "failures": {kind: n for kind in FAILURES if (n := int((scores["failure"] == kind).sum()))},
+        "with_answer": int(scores["correct"].count()),
+        "correct": int(scores["correct"].sum()),
+        "k2vv": {
+            "finish_tool_calls": int(scores["finish_tool_calls"].sum()),
+            "successful_tool_call_count": int(scores["k2vv_valid"].sum()),
+        },
+    }
+
+
+def summarise(scores: pd.DataFrame, by: str | list[str] = "condition") -> pd.DataFrame:
+    """A row for each group: its counts, and schema accuracy with its Wilson interval."""
+    keys = [by] if isinstance(by, str) else by
+    rows = []
+    for values, group in scores.groupby(keys, sort=False):
+        totals = counts(group)
+        failures = dict.fromkeys(FAILURES, 0) | totals.pop("failures")
+        k2vv = totals.pop("k2vv")
+        interval = rate(totals["valid"], totals["attempted"])
+        accuracy = {"accuracy": interval["rate"], "low": interval["low"], "high": interval["high"]}
+        rows.append(dict(zip(keys, values, strict=True)) | totals | accuracy | failures | k2vv)
+    return pd.DataFrame(rows)
+
+
+def rate(k: int, n: int) -> Json:
+    """`k` of `n` as a table's columns."""
+    low, high = wilson(k, n)
+    return {
+        "k": int(k),
+        "n": int(n),
+        "rate": k / n if n else float("nan"),
+        "low": low,
+        "high": high,
+    }
+
+
+def rate_text(k: int, n: int) -> str:
+    """For example `36/36 = 100.0% (90.4 to 100.0)`."""
+    if not n:
+        return "0/0"
+    low, high = wilson(k, n)
+    return f"{k}/{n} = {percent(k / n)}% ({percent(low)} to {percent(high)})"
+
+
+def change_text(change: float, low: float, high: float) -> str:
+    """For example `+8.3 points (+1.2 to +15.4)`."""
+    return f"{100 * change:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
+def percent(share: float) -> str:
+    """To one decimal, and never rounded up to a perfect score."""
+    return f"{100 * (share if share >= 1 else min(share, 0.999)):.1f}"

@@ -1,0 +1,1 @@
+"""One study for each notebook: what it measures, tabulates and draws."""

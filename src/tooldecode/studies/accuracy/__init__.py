@@ -1,0 +1,1 @@
+"""Notebook 03: how many calls can be executed."""

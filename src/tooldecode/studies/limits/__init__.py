@@ -1,0 +1,1 @@
+"""Notebook 06: the limits of the guarantee."""

@@ -1,0 +1,1 @@
+"""Notebook 04: what a grammar costs."""

@@ -1,0 +1,1 @@
+"""Notebook 05: speculative decoding under a grammar."""

@@ -1,0 +1,165 @@
+"""Decode the same requests with different drafters, and keep a row for every target pass."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from tooldecode.base.errors import InputError, unknown
+from tooldecode.base.machine import hardware
+from tooldecode.base.types import Case, Json
+from tooldecode.engines.local import LocalEngine
+from tooldecode.engines.local.decoding import Output
+from tooldecode.engines.local.drafters import (
+    Combined,
+    DraftModel,
+    GrammarUse,
+    Source,
+    Speculator,
+    forced,
+    ngram,
+)
+from tooldecode.formats.phases import token_phases
+
+# Each drafter's draft length, chosen on other requests than the benchmark's (docs/local-engine.md).
+LENGTHS = {"ngram": 12, "draft_model": 4, "grammar": 16, "combined": 16}
+NO_DRAFTER = "none"
+PASSES, MANIFEST = "passes.csv.gz", "manifest.json"
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One way to decode. Under the `free` condition there is no grammar for `use` to use."""
+
+    drafter: str = NO_DRAFTER
+    condition: str = "custom"
+    use: GrammarUse = "masked"
+    length: int | None = None
+
+    @property
+    def name(self) -> str:
+        """The drafter, and what it knows of the grammar where it has a choice."""
+        if self.condition == "free":
+            return f"{self.drafter}, no grammar"
+        return (
+            f"{self.drafter}, {self.use}"
+            if self.drafter in ("ngram", "draft_model")
+            else self.drafter
+        )
+
+    def speculator(self, engine: LocalEngine) -> Speculator | None:
+        if self.drafter == NO_DRAFTER:
+            return None
+        source = _source(self.drafter, engine)
+        return Speculator(source, self.length or LENGTHS[self.drafter], self.use)
+
+
+def measure(engine: LocalEngine, cases: Sequence[Case], arms: Sequence[Arm]) -> pd.DataFrame:
+    """Every arm on every case, at batch size 1 and with the same kernels.
+
+    Prefill and compilation are outside the timings. Arms take turns, in an order that rotates
+    from case to case, so that a drift in the machine's speed falls on all of them alike.
+    """
+    drafters = {arm: arm.speculator(engine) for arm in arms}
+    rows = []
+    with tqdm(desc="speculation", total=len(cases) * len(arms), unit="reply", leave=False) as bar:
+        for turn, case in enumerate(cases):
+            outputs = {arm: engine.begin(case, arm.condition)[0] for arm in arms}
+            cache = engine.prefill(outputs[arms[0]])
+            for arm in [*arms[turn % len(arms) :], *arms[: turn % len(arms)]]:
+                if drafter := drafters[arm]:
+                    drafter.propose(outputs[arm], 1)  # a draft model reads the prompt here
+                engine.finish(outputs[arm], cache.fork(), drafter)
+                bar.update()
+            for arm, output in outputs.items():
+                plain = outputs.get(Arm(condition=arm.condition))
+                about = {
+                    "case": case.id,
+                    "arm": arm.name,
+                    "drafter": arm.drafter,
+                    "condition": arm.condition,
+                    "length": getattr(drafters[arm], "length", 0),
+                    "identical": output.tokens == plain.tokens if plain else None,
+                }
+                rows += [about | row for row in _passes(engine, output)]
+    return pd.DataFrame(rows)
+
+
+def benchmark_arms(engine: LocalEngine, drafters: Sequence[str] | None = None) -> list[Arm]:
+    """Both baselines, then each drafter under our tag. Plain n-gram is blind to the grammar."""
+    if drafters is None:
+        drafters = [
+            name for name in LENGTHS if name != "draft_model" or engine.settings.draft_model
+        ]
+    arms = [Arm(name, use="blind" if name == "ngram" else "masked") for name in drafters]
+    return list(dict.fromkeys([Arm(), Arm(condition="free"), *arms]))
+
+
+def describe(engine: LocalEngine) -> Json:
+    """What a table of passes was measured on."""
+    return {
+        "format_version": 1,
+        "target": engine.target.model_dump(),
+        "draft_model": engine.settings.draft_model,
+        "engine": engine.describe(),
+        "hardware": hardware(),
+        "date": f"{datetime.now(UTC):%Y-%m-%d}",
+    }
+
+
+def save(passes: pd.DataFrame, facts: Json, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    passes.to_csv(folder / PASSES, index=False, compression={"method": "gzip", "mtime": 0})
+    (folder / MANIFEST).write_text(json.dumps(facts, indent=2) + "\n")
+
+
+def load(folder: Path) -> tuple[pd.DataFrame, Json]:
+    return pd.read_csv(folder / PASSES), json.loads((folder / MANIFEST).read_text())
+
+
+def _source(name: str, engine: LocalEngine) -> Source:
+    model_free: dict[str, Source] = {"ngram": ngram, "grammar": forced, "combined": Combined()}
+    if name in model_free:
+        return model_free[name]
+    if name != "draft_model":
+        raise unknown("drafter", name, LENGTHS)
+    if not (small := engine.settings.draft_model):
+        raise InputError("The profile names no draft model: set `draft_model` under [local].")
+    model = engine.load(small)
+    if model.pieces != engine.model.pieces:
+        raise InputError(f"Draft model {small!r} does not share the target model's vocabulary.")
+    return DraftModel(model)
+
+
+def _passes(engine: LocalEngine, output: Output) -> list[Json]:
+    pieces = [engine.model.pieces[token] for token in output.tokens]
+    phases = token_phases(engine.format.name, pieces)
+    # The pieces after a marker's first: tokens that a model trained on the format would not need.
+    surplus = _inside_markers(pieces, engine.format.markers)
+    ends = [one.position for one in output.passes[1:]] + [len(pieces)]
+    return [
+        {
+            "proposed": len(one.draft.tokens),
+            "verified": one.draft.sent,
+            "accepted": one.accepted,
+            "written": end - one.position,
+            "marker_surplus": sum(surplus[one.position : end]),
+            "phases": ",".join(phases[one.position : end]),
+            "ms": round(one.ms, 2),
+        }
+        for one, end in zip(output.passes, ends, strict=True)
+    ]
+
+
+def _inside_markers(pieces: list[bytes], markers: Sequence[str]) -> list[bool]:
+    """Whether each token lies within a marker that an earlier token began."""
+    pattern = b"|".join(re.escape(marker.encode()) for marker in markers)
+    spans = [found.span() for found in re.finditer(pattern, b"".join(pieces))]
+    edges = pairwise(accumulate(map(len, pieces), initial=0))
+    return [any(low < start and end <= high for low, high in spans) for start, end in edges]

@@ -1,0 +1,148 @@
+"""Tables from the target passes that `experiments.speculation` records."""
+
+import numpy as np
+import pandas as pd
+
+from tooldecode.base.types import Json
+from tooldecode.formats.phases import PHASES
+from tooldecode.scoring.stats import bootstrap
+
+BASELINE, UNCONSTRAINED = "none", "none, no grammar"
+MEASURES = {
+    "Accepted, of proposed": ("accepted", "proposed"),
+    "Accepted, of verified": ("accepted", "verified"),
+    "Tokens per target pass": ("written", "passes"),
+}
+_SUMMED = ["proposed", "verified", "accepted", "written", "marker_surplus", "ms", "passes"]
+
+
+def acceptance(passes: pd.DataFrame) -> pd.DataFrame:
+    """A row for each drafting arm and each way of counting."""
+    drafting = passes[passes["drafter"] != BASELINE]
+    rows = [
+        {"measure": measure, "arm": arm, "condition": group["condition"].iloc[0]}
+        | _ratio(_by_case(group), above, below)
+        for measure, (above, below) in MEASURES.items()
+        for arm, group in drafting.groupby("arm", sort=False)
+    ]
+    return pd.DataFrame(rows)
+
+
+def served_acceptance(served: pd.DataFrame) -> pd.DataFrame:
+    """`analysis.served.served_speculation`'s counters in the shape of `acceptance`."""
+    counts = served.assign(
+        written=served["output_tokens"], passes=served["output_tokens"] - served["accepted"]
+    )
+    return pd.DataFrame(
+        {"measure": measure, "arm": f"{row['method']}, {row['condition']}"}
+        | {"condition": row["condition"], "k": row[above], "n": row[below]}
+        | {"value": row[above] / row[below] if row[below] else 0.0}
+        for measure, (above, below) in MEASURES.items()
+        if below in counts
+        for row in counts.to_dict("records")
+    )
+
+
+def by_position(passes: pd.DataFrame) -> pd.DataFrame:
+    """Of the passes that had a draft, the share whose draft held up to each position."""
+    rows = []
+    for arm, group in passes[passes["proposed"] > 0].groupby("arm", sort=False):
+        for position in range(1, group["proposed"].max() + 1):
+            totals = _by_case(group.assign(accepted=group["accepted"] >= position))
+            rows.append({"arm": arm, "position": position} | _ratio(totals, "accepted", "passes"))
+    return pd.DataFrame(rows)
+
+
+def by_phase(passes: pd.DataFrame) -> pd.DataFrame:
+    """Of the tokens written in each phase, the share that came from an accepted draft."""
+    tokens = pd.DataFrame(
+        {"arm": one["arm"], "case": one["case"], "phase": phase, "drafted": i < one["accepted"]}
+        for one in passes.to_dict("records")
+        for i, phase in enumerate(one["phases"].split(","))
+    )
+    rows = []
+    for arm, group in tokens.groupby("arm", sort=False):
+        for phase in PHASES:
+            totals = group[group["phase"] == phase].groupby("case")["drafted"].agg(["sum", "size"])
+            if len(totals):
+                rows.append({"arm": arm, "phase": phase} | _ratio(totals, "sum", "size"))
+    return pd.DataFrame(rows)
+
+
+def speedups(passes: pd.DataFrame, baseline: str = BASELINE) -> pd.DataFrame:
+    """Each arm's tokens a second over `baseline`'s, on the requests that both decoded."""
+    reference = _by_case(passes[passes["arm"] == baseline])[["written", "ms"]]
+    rows = []
+    for (arm, length), group in passes.groupby(["arm", "length"], sort=False):
+        totals = _by_case(group)
+        paired = pd.concat([totals[["written", "ms"]], reference], axis=1, join="inner").to_numpy()
+        low, high = bootstrap(paired, _speed_ratio)
+        same = group.groupby("case")["identical"].first().dropna()
+        total = totals.sum()
+        rows.append(
+            {"arm": arm, "length": length, "requests": len(totals)}
+            | {"speedup": _speed_ratio(paired), "low": low, "high": high}
+            | {
+                "tokens_per_second": 1e3 * total["written"] / total["ms"],
+                "tokens_per_pass": total["written"] / total["passes"],
+                "identical": same.astype(float).mean(),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def with_whole_markers(passes: pd.DataFrame) -> float:
+    """One arm's tokens per pass, were each marker one token: an estimate, not a measurement.
+
+    The later pieces of each marker are struck out, and so is any pass that wrote nothing else.
+    """
+    kept = passes["written"] - passes["marker_surplus"]
+    return float(kept.sum() / (kept > 0).sum())
+
+
+def benchmark(passes: pd.DataFrame) -> Json:
+    """The result of `tooldecode bench speculation`."""
+    table = speedups(passes).set_index("arm")
+    rate = table["tokens_per_second"]
+    plain_ngram = rate.get("ngram, blind")
+    drafters = {}
+    for arm, group in passes[passes["drafter"] != BASELINE].groupby("arm", sort=False):
+        row = table.loc[str(arm)]
+        drafters[group["drafter"].iloc[0]] = {
+            "tokens_per_pass": row["tokens_per_pass"],
+            "speedup": row["speedup"],
+            "speedup_interval": [row["low"], row["high"]],
+            "identical": row["identical"],
+            "differing": list(group.loc[~group["identical"].astype(bool), "case"].unique()),
+            "over_unconstrained": rate[str(arm)] / rate[UNCONSTRAINED],
+            "over_ngram": rate[str(arm)] / plain_ngram if plain_ngram else None,
+            "tokens_per_pass_with_whole_markers": with_whole_markers(group),
+        }
+    return {
+        "drafters": drafters,
+        "requests": int(passes["case"].nunique()),
+        "baseline_tokens_per_second": rate[BASELINE],
+        "unconstrained_tokens_per_second": rate[UNCONSTRAINED],
+    }
+
+
+def _by_case(passes: pd.DataFrame) -> pd.DataFrame:
+    return passes.assign(passes=1).groupby("case")[_SUMMED].sum()
+
+
+def _ratio(totals: pd.DataFrame, above: str, below: str) -> Json:
+    """The interval resamples whole requests, because the tokens of one are not independent."""
+
+    def share(rows: np.ndarray) -> float:
+        k, n = rows.sum(axis=0)
+        return k / n if n else 0.0
+
+    counts = totals[[above, below]].to_numpy(dtype=int)
+    low, high = bootstrap(counts, share)
+    k, n = counts.sum(axis=0)
+    return {"k": int(k), "n": int(n), "value": share(counts), "low": low, "high": high}
+
+
+def _speed_ratio(rows: np.ndarray) -> float:
+    written, ms, base_written, base_ms = rows.sum(axis=0)
+    return float((written / ms) / (base_written / base_ms))

@@ -1,0 +1,1 @@
+"""Notebook 02: a structural tag, and its mask at work."""

@@ -1,0 +1,1 @@
+"""Notebook 01: how a call travels."""
