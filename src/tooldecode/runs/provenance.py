@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+from tooldecode.base.paths import packaged
 from tooldecode.base.types import Json
 from tooldecode.runs.store import Run
 
+STORED = "Read from the store"
 _ENGINES = {"local": "local engine", "vllm": "vLLM"}
 
 
@@ -18,13 +20,32 @@ def short_name(model: str) -> str:
 
 
 def model_name(run: Run) -> str:
-    return short_name(str(run.settings.get("model", "")))
+    return short_name(str(_described(run).get("model", "")))
+
+
+def origin(*runs: Run) -> str:
+    """Whether runs ship with the project, were generated just now, or come from the store."""
+    shipped = packaged("data/recorded").resolve()
+    return _listed(
+        "Recorded"
+        if run.path.resolve().is_relative_to(shipped)
+        else "Measured live"
+        if run.fresh
+        else STORED
+        for run in runs
+    )
 
 
 def engine_name(run: Run) -> str:
     engine = run.manifest.get("engine", {})
-    name = engine.get("name") or ""
+    name = run.manifest.get("server", {}).get("engine") or engine.get("name") or ""
     return f"{_ENGINES.get(name, name)} {engine.get('version') or ''}".strip()
+
+
+def hardware_name(run: Run) -> str:
+    """An endpoint's is unknown, unless `server` gives it: the manifest's own is the client's."""
+    is_ours = run.settings.get("engine") != "endpoint"
+    return (run.manifest if is_ours else run.manifest.get("server", {})).get("hardware") or ""
 
 
 def run_date(run: Run) -> str:
@@ -46,22 +67,20 @@ def target_facts(*targets: Json) -> str:
 
 def engine_facts(runs: Sequence[Run]) -> str:
     """Engine, hardware and date, each said once."""
-    # An endpoint's hardware is unknown: the manifest's is the client's.
-    own = [run for run in runs if run.settings.get("engine") != "endpoint"]
     # A server builds its other tags with an XGrammar of its own.
     tagged = [run for run in runs if {"function", "custom"} & set(run.conditions)]
     xgrammar = _listed(run.manifest.get("versions", {}).get("xgrammar") for run in tagged)
     return footer(
         _listed(map(engine_name, runs)),
         xgrammar and f"tags by xgrammar {xgrammar}",
-        _listed(run.manifest.get("hardware") for run in own),
+        _listed(map(hardware_name, runs)),
         _listed(sorted(map(run_date, runs))),
     )
 
 
 def run_provenance(runs: Sequence[Run], *first: str) -> str:
     """The footer for stored runs. `first` says whether they are live or recorded, and the like."""
-    return footer(*first, target_facts(*(run.settings for run in runs)), engine_facts(runs))
+    return footer(*first, target_facts(*map(_described, runs)), engine_facts(runs))
 
 
 def passes_provenance(facts: Json, *first: str) -> str:
@@ -69,6 +88,10 @@ def passes_provenance(facts: Json, *first: str) -> str:
     libraries = "torch {torch}, xgrammar {xgrammar}".format(**facts["engine"])
     engine = f"local engine, batch size 1, {libraries}"
     return footer(*first, target_facts(facts["target"]), engine, facts["hardware"], facts["date"])
+
+
+def _described(run: Run) -> Json:
+    return run.settings | run.manifest.get("server", {})
 
 
 def _listed(values: Iterable[object]) -> str:

@@ -4,6 +4,7 @@ Every version of the format stays readable. A change that an older reader would 
 `FORMAT_VERSION`, and adds a sample beside the others in tests/data/runs/.
 """
 
+import gzip
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -12,6 +13,7 @@ from typing import Any
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.files import bad_line, read_records
+from tooldecode.base.paths import locate
 from tooldecode.base.types import Case, Completion, Json
 from tooldecode.runs import bfcl, k2vv
 
@@ -25,6 +27,7 @@ class Run:
     manifest: Json
     cases: dict[str, Case]
     completions: list[Completion]  # the latest for each case and condition, in the cases' order
+    fresh: bool = False  # some of it was generated just now, and not read from the store
 
     @property
     def settings(self) -> Json:
@@ -50,13 +53,14 @@ class Run:
 
 def load_run(path: str | Path) -> Run:
     """A run folder, or a K2VV results file."""
-    path = Path(path)
-    if path.name in (MANIFEST, RESPONSES) and path.with_name(CASES).exists():
+    path = locate(path)
+    is_part = path.name.removesuffix(".gz") in (MANIFEST, RESPONSES)
+    if is_part and _part(path.parent, CASES).exists():
         path = path.parent
     if not path.is_dir():
         return Run(path, *k2vv.read_results(path))
     manifest = read_manifest(path)
-    cases = {case.id: case for case in _read_cases(path / CASES)}
+    cases = {case.id: case for case in _read_cases(_part(path, CASES))}
     latest = {(each.case_id, each.condition): each for each in read_completions(path)}
     wanted = ((case_id, name) for case_id in cases for name in manifest["settings"]["conditions"])
     return Run(path, manifest, cases, [latest[key] for key in wanted if key in latest])
@@ -81,11 +85,11 @@ def read_manifest(folder: Path) -> Json:
 
 def read_completions(folder: Path) -> Iterator[Completion]:
     """Every stored line in order, less a last one that a crash or a full disk cut short."""
-    path = folder / RESPONSES
+    path = _part(folder, RESPONSES)
     if not path.exists():
         return
     known = [field.name for field in fields(Completion)]
-    with path.open("rb") as file:
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         for line, data in enumerate(file, start=1):
             try:
                 row = json.loads(data)
@@ -106,8 +110,18 @@ def completion_row(completion: Completion) -> Json:
     return {name: value for name, value in vars(completion).items() if value is not None}
 
 
+def is_compressed(folder: Path) -> bool:
+    return any(_part(folder, name).suffix == ".gz" for name in (CASES, RESPONSES))
+
+
+def _part(folder: Path, name: str) -> Path:
+    """A finished run's JSON Lines may be gzipped."""
+    packed = folder / f"{name}.gz"
+    return packed if packed.exists() and not (folder / name).exists() else folder / name
+
+
 def _read_cases(path: Path) -> Iterator[Case]:
-    if not path.exists() and not path.with_name(RESPONSES).exists():
+    if not path.exists() and not _part(path.parent, RESPONSES).exists():
         return  # stopped before its first request
     toolsets: dict[str, Any] = {}
     for line, row in read_records(path):

@@ -48,6 +48,8 @@ class RunWriter:
         self._manifest: Json = {}
         self._stored_cases = 0
         self._failure: InputError | None = None
+        if runs.is_compressed(folder):
+            raise InputError(f"{folder} holds a compressed run. To resume it, gunzip its files.")
         if (folder / MANIFEST).exists():
             self._resume()
         elif (folder / CASES).exists() or (folder / RESPONSES).exists():
