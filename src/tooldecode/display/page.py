@@ -19,7 +19,7 @@ class Page:
         self.folder = folder
 
     def say(self, markdown: str) -> None:
-        """Show prose whose numbers come from code. Pass model output through `markdown` or `code`."""
+        """Show prose whose numbers come from code. Pass model output through `markdown`."""
         display(Markdown(markdown))
 
     def opening(self) -> "Opening":
