@@ -13,7 +13,8 @@ from tooldecode.studies.overhead import served_latency
 from tooldecode.studies.speculation import served as served_speculation
 from tooldecode.studies.upgrade import servers as served_upgrade
 
-PROFILE = load_profile("cpu-vllm")
+STAND_IN = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "stand_in": True}
+PROFILE = load_profile("cpu-vllm").model_copy(update=STAND_IN).with_sampling(max_tokens=128)
 
 
 def upgrade(parts):

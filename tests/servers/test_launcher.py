@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
@@ -13,9 +14,10 @@ import pytest
 from tooldecode.base.errors import InputError
 from tooldecode.base.types import Case, Completion
 from tooldecode.engines.base import Target
-from tooldecode.engines.launcher import failure_cause, launch
+from tooldecode.engines.launcher import failure_cause, launch, start
 from tooldecode.engines.settings import VllmSettings
-from tooldecode.runs.profiles import Profile
+from tooldecode.engines.shared import kept_across_kernels
+from tooldecode.runs.profiles import Profile, load_profile
 from tooldecode.runs.runner import Runner, live_run
 
 FAKE_VLLM = """
@@ -166,3 +168,72 @@ def test_a_stored_run_needs_no_server_until_vllm_changes(tmp_path, monkeypatch):
 )
 def test_other_causes_are_found_in_the_log(log, cause):
     assert cause in failure_cause(log)
+
+
+def kernel(code):
+    """Runs `code` in a process of its own, and gives the id of the server that it was lent."""
+    setup = "from tooldecode.engines.shared import *\ntarget = Target(model='m')\n"
+    done = subprocess.run([sys.executable, "-c", setup + code], capture_output=True, text=True)
+    return done.stdout.strip() or done.stderr.splitlines()[-1]
+
+
+def starts(tmp_path):
+    return len(list(tmp_path.glob("tooldecode/vllm/*/server.log")))
+
+
+def test_kernels_share_one_server_until_its_flags_or_weights_change(tmp_path):
+    ask = "print(server(target, VllmSettings({}), {!r}).pid)".format
+    with kept_across_kernels():
+        first = kernel(ask("", "old weights"))
+        assert kernel(ask("", "old weights")) == first
+        processes = [psutil.Process(int(first))]
+        for flags, weights in [("", "new"), ("speculation={'method': 'ngram'}", "new")]:
+            replacement = psutil.Process(int(kernel(ask(flags, weights))))
+            assert not survivors(processes)
+            processes = [replacement, *replacement.children(recursive=True)]
+    assert not survivors(processes)
+    assert starts(tmp_path) == 3
+
+
+def test_a_start_that_failed_is_not_tried_again_for_the_next_notebook(tmp_path):
+    with kept_across_kernels():
+        said = [kernel("server(target, VllmSettings(flags=['--fail']), 0)") for _ in range(2)]
+    assert all("No memory for the cache" in each for each in said)
+    assert starts(tmp_path) == 1
+
+
+@pytest.mark.parametrize("kept_in", ["profiles", "work"])
+@pytest.mark.parametrize("flags", ['"--chat-template", "t.jinja"', '"--chat-template=t.jinja"'])
+def test_a_chat_template_is_found_from_any_folder(tmp_path, monkeypatch, kept_in, flags):
+    for folder in ("profiles", "work/notebooks"):
+        (tmp_path / folder).mkdir(parents=True)
+    path = tmp_path / "profiles/p.toml"
+    path.write_text(f'model = "m"\nformats = ["hermes"]\n[vllm]\nflags = [{flags}]\n')
+    monkeypatch.delenv("TOOLDECODE_WORKSPACE", raising=False)
+    monkeypatch.chdir(tmp_path / "work/notebooks")
+    with pytest.raises(InputError, match=r"t\.jinja is not beside the profile"):
+        start(TARGET, load_profile(path).vllm, os.getpid())
+    (tmp_path / kept_in / "t.jinja").touch()
+    with launch(TARGET, load_profile(path).vllm) as url:
+        assert any(part.endswith(f"{tmp_path}/{kept_in}/t.jinja") for part in facts_of(url)["argv"])
+
+
+@pytest.mark.parametrize(
+    ("error", "is_final"), [("HTTP 400: too long", True), ("HTTP 503:", False)]
+)
+def test_only_a_passing_fault_is_worth_a_new_server(tmp_path, monkeypatch, error, is_final):
+    class Refusing:
+        def describe(self):
+            return {"name": "vllm", "version": "0.0"}
+
+        def generate(self, jobs, store):
+            store(Completion("1", "free", error=error))
+
+    monkeypatch.setenv("TOOLDECODE_WORKSPACE", str(tmp_path))
+    settings = {"formats": ["hermes"], "conditions": ["free"], "vllm": {"flags": ["--fail"]}}
+    profile = Profile(name="p", model=str(tmp_path / "vllm"), engine="vllm", **settings)
+    cases = [Case("1", {"messages": []})]
+    assert Runner(profile, engine=Refusing()).live(cases).fresh
+    with suppress(InputError):
+        assert not live_run(profile, cases=cases).fresh
+    assert starts(tmp_path) == (not is_final)

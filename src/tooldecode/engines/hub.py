@@ -1,7 +1,8 @@
 """Fetch a model's files, and say plainly when they cannot be had."""
 
+import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -40,10 +41,26 @@ def load_tokenizer(model: str, revision: str | None = None) -> Any:
 
 
 def model_revision(model: str, revision: str | None = None) -> str | None:
-    """The commit of a model that is in the hub's cache. A local folder has none."""
+    """The commit of a model in the hub's cache, or a digest of a folder's sizes and dates."""
     from huggingface_hub import try_to_load_from_cache
 
-    if Path(model).is_dir():
-        return None
-    config = try_to_load_from_cache(model, "config.json", revision=revision)
-    return Path(config).parent.name if isinstance(config, str) else revision
+    if (folder := Path(model)).is_dir():
+        files = {file.name: file.stat() for file in sorted(folder.iterdir()) if file.is_file()}
+        listing = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items()]
+        return hashlib.sha256(repr(listing).encode()).hexdigest()[:40]
+    with suppress(ValueError):  # not a name that the hub could have
+        if isinstance(
+            config := try_to_load_from_cache(model, "config.json", revision=revision), str
+        ):
+            return Path(config).parent.name
+    return revision
+
+
+def latest_revision(model: str, revision: str | None = None) -> str | None:
+    """`model_revision`, after asking the hub what the name stands for today."""
+    from huggingface_hub import hf_hub_download
+
+    if not Path(model).is_dir():
+        with suppress(OSError, ValueError):  # loading the model reports it, if it comes to that
+            hf_hub_download(model, "config.json", revision=revision)
+    return model_revision(model, revision)

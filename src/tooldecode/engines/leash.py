@@ -16,8 +16,9 @@ GRACE_SECONDS = 15
 def main(owner: int, command: list[str]) -> None:
     told_to_stop = []
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.append(True))
+    is_child = os.getppid() == owner
     child = subprocess.Popen(command)
-    while not told_to_stop and os.getppid() == owner:
+    while not told_to_stop and (os.getppid() == owner if is_child else _exists(owner)):
         with suppress(subprocess.TimeoutExpired):
             print(f"The server exited with status {child.wait(timeout=0.2)}.", flush=True)
             break
@@ -25,6 +26,13 @@ def main(owner: int, command: list[str]) -> None:
     with suppress(subprocess.TimeoutExpired):
         child.wait(timeout=GRACE_SECONDS)
     os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _exists(pid: int) -> bool:
+    with suppress(ProcessLookupError):
+        os.kill(pid, 0)
+        return True
+    return False
 
 
 if __name__ == "__main__":

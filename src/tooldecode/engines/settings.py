@@ -1,5 +1,6 @@
 """Each engine's table in a profile. Reading them loads no engine."""
 
+import re
 from typing import Literal
 
 from pydantic import Field
@@ -22,6 +23,10 @@ class EndpointSettings(Settings):
     timeout: float = Field(default=600, gt=0)  # seconds of silence before an attempt is given up
     retries: int = Field(default=5, ge=0)
     extra_body: Json = Field(default_factory=dict)
+
+
+# One of vLLM's flags that names a chat template's file, alone or after its option.
+TEMPLATE_FILE = re.compile(r"(?P<flag>--chat.template=)?(?P<file>[^{]+\.(?:jinja2?|j2))")
 
 
 class VllmSettings(Settings):

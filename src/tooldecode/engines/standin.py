@@ -93,8 +93,12 @@ def chat_template(format: str, model: str, revision: str | None = None) -> str:
     own = load_tokenizer(model, revision).chat_template
     if not isinstance(own, str):
         raise InputError(f"Model {model!r} has no chat template. Use an instruct model.")
-    examples = json.dumps(example_turns(format), ensure_ascii=False)
-    return _PRELUDE.replace("EXAMPLES", examples) + own
+    return lesson(format) + own
+
+
+def lesson(format: str) -> str:
+    """The part of that template which is ours."""
+    return _PRELUDE.replace("EXAMPLES", json.dumps(example_turns(format), ensure_ascii=False))
 
 
 def plain_history(format: str, messages: list[Message]) -> list[Message]:

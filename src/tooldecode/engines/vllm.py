@@ -1,9 +1,11 @@
 """An endpoint that is ours: started from a profile, and known to be vLLM."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -11,8 +13,11 @@ from tooldecode.base.types import Case, Completion, Json
 from tooldecode.engines.base import Target
 from tooldecode.engines.client import ChatClient, run_async
 from tooldecode.engines.endpoint import EndpointEngine
+from tooldecode.engines.hub import model_revision
 from tooldecode.engines.launcher import launch
 from tooldecode.engines.settings import EndpointSettings, VllmSettings
+
+_SPECULATION = "vllm:spec_decode_num_"
 
 
 class VllmEngine(EndpointEngine):
@@ -28,7 +33,8 @@ class VllmEngine(EndpointEngine):
         return self.probe.level
 
     def describe(self) -> Json:
-        return super().describe() | {"name": "vllm"}
+        revision = model_revision(self.target.model, self.target.revision)
+        return super().describe() | {"name": "vllm", "revision": revision}
 
     def counters(self) -> dict[str, float]:
         """vLLM's Prometheus counters, each summed over its engines. A position ends the name."""
@@ -43,6 +49,23 @@ class VllmEngine(EndpointEngine):
                 if sample.name.endswith("_total"):
                     totals[sample.name + sample.labels.get("position", "")] += sample.value
         return totals
+
+    @contextmanager
+    def counting(self, path: Path) -> Iterator[None]:
+        """Add to the JSON at `path` what speculation's counters rise by inside the block.
+
+        Output tokens are counted too, so the ratios hold however often a run was interrupted.
+        """
+        before = self.counters()
+        try:
+            yield
+        finally:
+            totals = json.loads(path.read_text()) if path.exists() else {}
+            for name, total in self.counters().items():
+                if name.startswith((_SPECULATION, "vllm:generation_tokens")):
+                    short = name.removeprefix(_SPECULATION).removeprefix("vllm:")
+                    totals[short] = totals.get(short, 0) + int(total - before.get(name, 0))
+            path.write_text(json.dumps(totals, indent=2) + "\n")
 
     def request(self, case: Case, condition: str) -> Json:
         return super().request(case, condition) | {"return_token_ids": True}

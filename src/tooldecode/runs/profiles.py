@@ -13,7 +13,7 @@ from tooldecode.base.files import bad_line, read_text
 from tooldecode.base.paths import locate, packaged, workspace
 from tooldecode.base.types import AS_SERVED, CONDITIONS
 from tooldecode.engines.base import Sampling, Settings, Target
-from tooldecode.engines.settings import EndpointSettings, LocalSettings, VllmSettings
+from tooldecode.engines.settings import TEMPLATE_FILE, EndpointSettings, LocalSettings, VllmSettings
 from tooldecode.formats import FORMATS
 
 DEFAULT_PROFILE = "cpu"
@@ -23,6 +23,7 @@ class Workload(Settings):
     source: str = "bfcl:simple_python,multiple,parallel,irrelevance,live_simple"
     size: int | None = Field(default=None, gt=0)  # unset: every request
     seed: int = 0
+    agent_size: int = Field(default=16, gt=0)  # requests of `agent` that notebook 03 adds
 
     @property
     def quick(self) -> bool:
@@ -69,6 +70,16 @@ class Profile(Settings):
             raise InputError(f'the {self.engine} engine needs `formats`, such as ["hermes"]')
         return self
 
+    def with_sampling(self, **changes: Any) -> "Profile":
+        try:
+            sampling = Sampling(**self.sampling.model_dump() | changes)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(
+                f"{problem['loc'][0]} = {problem['input']!r}: {problem['msg']}."
+            ) from None
+        return self.model_copy(update={"sampling": sampling})
+
     def target(self, format: str | None = None) -> Target:
         """The model as an engine sees it, in one wire format."""
         if format is not None:
@@ -100,6 +111,7 @@ def load_profile(name_or_path: str | Path | None = None) -> Profile:
     if not table:
         raise bad_line(path, 1, "the file is empty: it holds no settings")
     _resolve_workload(table, path.parent)
+    _resolve_template(table, path.parent)
     try:
         return Profile.model_validate({"name": Path(path.name.removesuffix(".gz")).stem} | table)
     except ValidationError as error:
@@ -134,6 +146,15 @@ def _resolve_workload(table: dict[str, Any], folder: Path) -> None:
         found = locate(source, folder)
         if found.is_file():
             workload["source"] = str(found)
+
+
+def _resolve_template(table: dict[str, Any], folder: Path) -> None:
+    """Likewise a chat template among vLLM's flags. The launcher looks in the other places."""
+    flags = table["vllm"].get("flags") if isinstance(table.get("vllm"), dict) else None
+    for place, flag in enumerate(flags if isinstance(flags, list) else []):
+        named = TEMPLATE_FILE.fullmatch(str(flag))
+        if named and not locate(named["file"]).is_file() and (folder / named["file"]).is_file():
+            table["vllm"]["flags"][place] = f"{named['flag'] or ''}{folder / named['file']}"
 
 
 def _explain(error: ValidationError, path: Path, text: str) -> InputError:

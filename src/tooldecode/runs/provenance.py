@@ -6,7 +6,7 @@ from tooldecode.base.paths import packaged
 from tooldecode.base.types import Json
 from tooldecode.runs.store import Run
 
-STORED = "Read from the store"
+LIVE, STORED = "Measured live", "Read from the store"
 _ENGINES = {"local": "local engine", "vllm": "vLLM"}
 
 
@@ -26,12 +26,8 @@ def model_name(run: Run) -> str:
 def origin(*runs: Run) -> str:
     """Whether runs ship with the project, were generated just now, or come from the store."""
     shipped = packaged("data/recorded").resolve()
-    return _listed(
-        "Recorded"
-        if run.path.resolve().is_relative_to(shipped)
-        else "Measured live"
-        if run.fresh
-        else STORED
+    return listed(
+        "Recorded" if run.path.resolve().is_relative_to(shipped) else LIVE if run.fresh else STORED
         for run in runs
     )
 
@@ -55,11 +51,11 @@ def run_date(run: Run) -> str:
 def target_facts(*targets: Json) -> str:
     """The models and wire formats of some settings. A stand-in is always called one."""
     formats = {
-        stand_in: _listed(t.get("format") for t in targets if bool(t.get("stand_in")) == stand_in)
+        stand_in: listed(t.get("format") for t in targets if bool(t.get("stand_in")) == stand_in)
         for stand_in in (False, True)
     }
     return footer(
-        _listed(short_name(str(target.get("model", ""))) for target in targets),
+        listed(short_name(str(target.get("model", ""))) for target in targets),
         formats[False],
         formats[True] and f"stand-in prompted into {formats[True]}",
     )
@@ -69,12 +65,12 @@ def engine_facts(runs: Sequence[Run]) -> str:
     """Engine, hardware and date, each said once."""
     # A server builds its other tags with an XGrammar of its own.
     tagged = [run for run in runs if {"function", "custom"} & set(run.conditions)]
-    xgrammar = _listed(run.manifest.get("versions", {}).get("xgrammar") for run in tagged)
+    xgrammar = listed(run.manifest.get("versions", {}).get("xgrammar") for run in tagged)
     return footer(
-        _listed(map(engine_name, runs)),
+        listed(map(engine_name, runs)),
         xgrammar and f"tags by xgrammar {xgrammar}",
-        _listed(map(hardware_name, runs)),
-        _listed(sorted(map(run_date, runs))),
+        listed(map(hardware_name, runs)),
+        listed(sorted(map(run_date, runs))),
     )
 
 
@@ -94,5 +90,6 @@ def _described(run: Run) -> Json:
     return run.settings | run.manifest.get("server", {})
 
 
-def _listed(values: Iterable[object]) -> str:
+def listed(values: Iterable[object]) -> str:
+    """Each value once."""
     return ", ".join(dict.fromkeys(str(value) for value in values if value))

@@ -1,28 +1,29 @@
 """Profile and workload in, stored run out."""
 
-import hashlib
-import json
-import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from tqdm.auto import tqdm
 
 from tooldecode.base.machine import hardware, versions
-from tooldecode.base.paths import workspace
 from tooldecode.base.types import Case, Completion, Json
 from tooldecode.engines.base import Engine
+from tooldecode.runs import keys
 from tooldecode.runs.profiles import Profile, known_conditions
-from tooldecode.runs.store import Run, load_run
+from tooldecode.runs.store import MANIFEST, Run, load_run
 from tooldecode.runs.workloads import load_workload
 from tooldecode.runs.writer import open_run
 
+COUNTERS = "counters.json"
+_REFUSALS = ("HTTP 400", "HTTP 413", "HTTP 422", "no tag for")  # the same request gets them again
 _LIBRARIES = ("tooldecode", "xgrammar", "torch", "transformers", "openai")
 
 
@@ -65,17 +66,21 @@ class Runner(ExitStack):
     """Stores runs of one profile in one format. Its engine starts only if there is work to do."""
 
     def __init__(
-        self, profile: Profile, format: str | None = None, engine: Engine | None = None
+        self,
+        profile: Profile,
+        format: str | None = None,
+        engine: Engine | None = None,
+        opener: Callable[[Profile, str | None], AbstractContextManager[Engine]] = open_engine,
     ) -> None:
         super().__init__()
         self.profile = profile
         self.target = profile.target(format)
-        self._engine = engine
+        self._engine, self._opener = engine, opener
 
     @property
     def engine(self) -> Engine:
         if self._engine is None:
-            self._engine = self.enter_context(open_engine(self.profile, self.target.format))
+            self._engine = self.enter_context(self._opener(self.profile, self.target.format))
         return self._engine
 
     def run(
@@ -105,7 +110,8 @@ class Runner(ExitStack):
             done = total - sum(len(names) for _, names in jobs)
             name = self.target.format or self.target.model
             with tqdm(desc=name, total=total, initial=done, unit="reply", leave=False) as bar:
-                self.engine.generate(jobs, store)
+                with self._counting(out, settings["conditions"]):
+                    self.engine.generate(jobs, store)
             return sum(len(lacking(case)) for case, _ in jobs)
 
     def live(self, cases: Sequence[Case], conditions: Sequence[str] | None = None) -> Run:
@@ -114,13 +120,39 @@ class Runner(ExitStack):
         An interrupted cell resumes and a second execution is instant, and yet a changed model,
         engine, prompt or tag never meets a stale run.
         """
-        digest = hashlib.sha256(json.dumps([self._settings(conditions), self._stack()]).encode())
-        for case in cases:
-            digest.update(repr(case).encode())
-        name = f"{self.target.format or 'served'}-{digest.hexdigest()[:12]}"
-        out = workspace() / "data" / "runs" / self.profile.name / name
+        names = self._settings(conditions)["conditions"]
+        asked = keys.prompts_and_tags(self.target, cases, names)
+        digest = keys.digest(chain([self.fingerprint(names)], asked))
+        out = keys.store_folder(self.profile) / f"{self.target.format or 'served'}-{digest}"
+        if (out / MANIFEST).exists() and self._is_final(stored := load_run(out), cases):
+            return stored
         self.run(cases, out, conditions)
-        return load_run(out)
+        return replace(load_run(out), fresh=True)
+
+    def fingerprint(self, conditions: Sequence[str]) -> list[object]:
+        """The settings, and the software between a request and its reply."""
+        if self.profile.engine != "endpoint":
+            return [self._settings(conditions), keys.software(self.profile)]
+        # Someone else's server can change unannounced.
+        level = (self._description.get("probe") or {}).get("level")
+        today = f"{datetime.now(UTC):%Y-%m-%d}"
+        return [self._settings(conditions), self._description.get("version"), level, today]
+
+    def _is_final(self, run: Run, cases: Sequence[Case]) -> bool:
+        """Whether asking again could change nothing, and so is not worth starting an engine."""
+        errors = [each.error for each in run.completions if each.error is not None]
+        if self.profile.engine == "vllm":
+            errors = [error for error in errors if not error.startswith(_REFUSALS)]
+        is_whole = len(run.cases) == len(cases) and not run.unanswered
+        return is_whole and (self.profile.engine == "local" or not errors)
+
+    def _counting(self, out: Path, conditions: Sequence[str]) -> AbstractContextManager[None]:
+        """A vLLM that speculates keeps its counters beside the run."""
+        engine: Any = self.engine
+        if not (self.profile.vllm.speculation and hasattr(engine, "counting")):
+            return nullcontext()
+        engine.check(conditions)  # now, so that the probe's requests are not counted
+        return engine.counting(out / COUNTERS)
 
     @cached_property
     def _description(self) -> Json:
@@ -154,25 +186,6 @@ class Runner(ExitStack):
             | profile.vllm.model_dump(exclude={"python", "start_timeout"})
             | {"flags": flags}
         )
-
-    def _stack(self) -> list[object]:
-        """The software between a request and its reply."""
-        package = Path(__file__).parents[1]
-        code = hashlib.sha256()
-        for part in ("formats", "grammar", "engines"):
-            for source in sorted((package / part).rglob("*.py")):
-                code.update(source.read_bytes())
-        stack: list[object] = [code.hexdigest(), versions(*_LIBRARIES), self.profile.local.device]
-        if self.profile.engine == "vllm":
-            # Known without starting the server, so that a stored run is redrawn without the model.
-            from tooldecode.engines.launcher import installed_vllm
-
-            switches = sorted(item for item in os.environ.items() if item[0].startswith("VLLM_"))
-            stack += [installed_vllm(self.profile.vllm), switches]
-        if self.profile.engine == "endpoint":  # someone else's server can change unannounced
-            level = (self._description.get("probe") or {}).get("level")
-            stack += [self._description.get("version"), level, f"{datetime.now(UTC):%Y-%m-%d}"]
-        return stack
 
 
 def _public_url(url: str) -> str:

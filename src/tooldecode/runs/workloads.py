@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -12,29 +12,40 @@ from tooldecode.base.errors import InputError
 from tooldecode.base.files import bad_line, read_records
 from tooldecode.base.tools import check_schema, normalise_tools
 from tooldecode.base.types import Case, Json, Message, Tool
-from tooldecode.runs import bfcl
+from tooldecode.runs import agent, bfcl
 
 BFCL_PREFIX = "bfcl:"
 _OUR_KEYS = ("id", "custom_id", "category", "answer")  # label a request, and are not sent
 
 
 def load_workload(source: str | Path, limit: int | None = None, seed: int = 0) -> list[Case]:
-    """The cases of `bfcl:CATEGORY[,...]` or of a file. A smaller limit gives a prefix."""
+    """The cases of `bfcl:CATEGORY[,...]`, `agent` or a file. A smaller limit gives a prefix."""
     if str(source).startswith(BFCL_PREFIX):
         names = [name.strip() for name in str(source).removeprefix(BFCL_PREFIX).split(",")]
         return list(islice(_sample(bfcl.expand_categories(names), seed), limit))
+    if source == agent.NAME:
+        return list(islice(_sample_agent(seed), limit))
     # Read to the end whatever the limit, so that a broken file is refused before any request.
     return [case for n, case in enumerate(_read_cases(source)) if limit is None or n < limit]
 
 
 def _sample(categories: list[str], seed: int) -> Iterator[Case]:
-    """One case from each category in turn. Hashes shuffle alike in every Python version."""
-
-    def rank(case: Case) -> bytes:
-        return hashlib.sha256(f"{seed}:{case.id}".encode()).digest()
-
-    shuffled = [sorted(bfcl.load_category(name).values(), key=rank) for name in categories]
+    """One case from each category in turn."""
+    shuffled = [_shuffled(bfcl.load_category(name).values(), seed) for name in categories]
     return filter(None, chain.from_iterable(zip_longest(*shuffled)))
+
+
+def _sample_agent(seed: int, turn: int = 8) -> Iterator[Case]:
+    """Several from each tool set in turn, because reading a set's long prompt is the main cost."""
+    shuffled = [_shuffled(cases, seed) for cases in agent.load_toolsets().values()]
+    for start in range(0, max(map(len, shuffled)), turn):
+        for cases in shuffled:
+            yield from cases[start : start + turn]
+
+
+def _shuffled(cases: Iterable[Case], seed: int) -> list[Case]:
+    """Hashes shuffle alike in every Python version."""
+    return sorted(cases, key=lambda case: hashlib.sha256(f"{seed}:{case.id}".encode()).digest())
 
 
 def _read_cases(path: str | Path) -> Iterator[Case]:

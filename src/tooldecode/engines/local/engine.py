@@ -17,13 +17,14 @@ from tooldecode.engines.local.cache import KVCache
 from tooldecode.engines.local.constraint import Constraint, clock
 from tooldecode.engines.local.decoding import Branch, Drafter, Output, decode
 from tooldecode.engines.local.drafters import Combined, Speculator
-from tooldecode.engines.local.model import Model, load_model
+from tooldecode.engines.local.model import Model, load_model, shared_length, unload_models
 from tooldecode.engines.local.sampling import Sampler
 from tooldecode.engines.settings import LocalSettings
 from tooldecode.formats import chat_message, wire_format
 from tooldecode.grammar.conditions import tag_for
 
 _GRAMMAR_CACHE_BYTES = 256 * 2**20
+_PROMPTS_KEPT = 3
 
 
 class LocalEngine:
@@ -33,6 +34,7 @@ class LocalEngine:
         self.target = target
         self.settings = settings
         self.format = wire_format(target.format)
+        self._recent: list[KVCache] = []
 
     @cached_property
     def model(self) -> Model:
@@ -40,6 +42,13 @@ class LocalEngine:
 
     def load(self, name: str, revision: str | None = None) -> Model:
         return load_model(name, revision, self.settings.device, self.settings.dtype)
+
+    def unload(self) -> None:
+        """Free the device. The model is read again when it is next needed."""
+        self._recent = []
+        for name in ("model", "_opening"):
+            vars(self).pop(name, None)
+        unload_models()
 
     def describe(self) -> Json:
         network = self.model.network
@@ -60,7 +69,6 @@ class LocalEngine:
         unfinished: dict[int, tuple[Case, str, Json]] = {}
 
         def branches() -> Iterator[Branch]:
-            previous = self._opening
             for case, conditions in jobs:
                 outputs = []
                 for condition in conditions:
@@ -72,8 +80,7 @@ class LocalEngine:
                     unfinished[id(output)] = case, condition, timings
                     outputs.append(output)
                 if outputs:
-                    previous = self.model.prefill(outputs[0].prompt[:-1], previous)
-                    yield Branch(previous, outputs)
+                    yield Branch(self._prefill_shared(outputs[0].prompt[:-1]), outputs)
 
         drafter = Speculator(Combined(min_chance=0.35), length=16)
         for output in decode(self.model, branches(), self.settings.batch_size, drafter):
@@ -129,6 +136,14 @@ class LocalEngine:
             return self._compiler.compile_structural_tag(tag) if tag else None
         except RuntimeError as error:
             raise InputError(f"XGrammar cannot compile the {condition} tag: {error}") from error
+
+    def _prefill_shared(self, prompt: list[int]) -> KVCache:
+        """From the nearest recent prompt, since an agent's tools fill most of each one."""
+        known = max([self._opening, *self._recent], key=lambda c: shared_length(c.tokens, prompt))
+        if 2 * shared_length(known.tokens, prompt) > len(prompt):  # the new one takes its place
+            self._recent = [cache for cache in self._recent if cache is not known]
+        self._recent = [*self._recent, self.model.prefill(prompt, known)][-_PROMPTS_KEPT:]
+        return self._recent[-1]
 
     @cached_property
     def _compiler(self) -> xgr.GrammarCompiler:

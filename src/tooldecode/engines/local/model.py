@@ -1,21 +1,25 @@
 """A transformers model as one function: new tokens in, next-token logits out."""
 
 import codecs
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import psutil
 import torch
 import xgrammar as xgr
-from transformers import AttentionInterface, AutoModelForCausalLM
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 
 from tooldecode.base.errors import InputError
-from tooldecode.engines.hub import fetching, load_tokenizer
+from tooldecode.engines.hub import fetching, load_tokenizer, model_revision
 from tooldecode.engines.local.cache import KVCache, Segment, segmented_attention
 from tooldecode.engines.local.kernels import pack_linear_layers
+from tooldecode.engines.settings import LocalSettings
 
+_WEIGHTS_SHARE = 0.7  # of a device's memory
 _ATTENTION = "tooldecode_segmented"
 _PREFILL_CHUNK = 512  # tokens a pass: bounds the memory that a long prompt needs
 
@@ -95,11 +99,42 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
-@lru_cache(maxsize=2)  # a target and its draft model, kept between a notebook's cells
 def load_model(name: str, revision: str | None, device: str, dtype: str) -> Model:
+    return _load(name, revision, device, dtype, weights=model_revision(name, revision))
+
+
+def unload_models() -> None:
+    _load.cache_clear()
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def check_fits(name: str, revision: str | None, settings: LocalSettings) -> None:
+    """Refuse a model that this engine cannot run on one device, without fetching its weights."""
+    place = _choose_device(settings.device)
+    with fetching(name), torch.device("meta"):
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        network = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    _require_plain_attention(config)
+    needed = network.num_parameters() * getattr(torch, _dtype(settings.dtype, place)).itemsize
+    room = psutil.virtual_memory().total
+    if place.type == "cuda":
+        room = torch.cuda.get_device_properties(place).total_memory
+    if needed > _WEIGHTS_SHARE * room:
+        raise InputError(
+            f"Its weights need {needed / 1e9:,.1f} GB, and the {place.type} device has "
+            f"{room / 1e9:,.1f} GB for them and the caches."
+        )
+
+
+def _dtype(asked: str, place: torch.device) -> str:
+    return asked if asked != "auto" else "bfloat16" if place.type == "cuda" else "float32"
+
+
+@lru_cache(maxsize=2)  # a target and its draft model, kept until their `weights` change
+def _load(name: str, revision: str | None, device: str, dtype: str, weights: str | None) -> Model:
     place = _choose_device(device)
-    if dtype == "auto":
-        dtype = "bfloat16" if place.type == "cuda" else "float32"
+    dtype = _dtype(dtype, place)
     tokenizer = load_tokenizer(name, revision)
     with fetching(name), torch.no_grad():
         network: Any = AutoModelForCausalLM.from_pretrained(
