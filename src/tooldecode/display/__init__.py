@@ -3,12 +3,14 @@
 from tooldecode.base.escape import code, code_block, markdown
 from tooldecode.display.comparison import overlay
 from tooldecode.display.parts import panel_for_each
+from tooldecode.display.plots import plot_bars, plot_grid, plot_lines, plot_points
 from tooldecode.display.rates import plot_rates
-from tooldecode.display.style import styled
+from tooldecode.display.style import CONDITION_NAMES, styled
 from tooldecode.display.tokens import chips, token_chips
 from tooldecode.scoring.scores import change_text, rate, rate_text
 
 __all__ = [
+    "CONDITION_NAMES",
     "change_text",
     "chips",
     "code",
@@ -16,6 +18,10 @@ __all__ = [
     "markdown",
     "overlay",
     "panel_for_each",
+    "plot_bars",
+    "plot_grid",
+    "plot_lines",
+    "plot_points",
     "plot_rates",
     "rate",
     "rate_text",

@@ -1,6 +1,7 @@
 """The one look of every figure."""
 
 import unicodedata
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -22,6 +23,15 @@ PALETTE = {
 }
 INK, GREY, LIGHT = "#222222", "#6B6B6B", "#DDDDDD"
 
+CONDITION_NAMES = {
+    "free": "free",
+    "function": "names only",
+    "parameter": "stock tag",
+    "custom": "our tag",
+    "as-served": "as served",
+}
+_SAME = {"stock": "parameter", "ours": "custom"}  # as tables of tags spell them
+CONDITION_NAMES |= {alias: CONDITION_NAMES[stored] for alias, stored in _SAME.items()}
 CONDITION_COLOURS = {
     "free": PALETTE["red"],
     "function": PALETTE["orange"],
@@ -88,6 +98,14 @@ def styled(font_size: float = 10) -> AbstractContextManager[None]:
             f"{axis}.minor.width": 0.5 * scale,
         }
     return mpl.rc_context(settings)
+
+
+def look(condition: Any, spare: Iterator[tuple[str, str]] | None = None) -> dict[str, Any]:
+    """A condition's colour and marker. Anything else takes the next `spare` pair, or is grey."""
+    stored = _SAME.get(condition, condition)
+    if stored in CONDITION_COLOURS:
+        return {"color": CONDITION_COLOURS[stored], "marker": CONDITION_MARKERS[stored]}
+    return dict(zip(("color", "marker"), next(spare) if spare else ("#8C8C8C", "o"), strict=True))
 
 
 def label(text: object) -> str:

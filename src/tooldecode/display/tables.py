@@ -90,12 +90,12 @@ def _numeric(frame: pd.DataFrame) -> list[bool]:
     return [is_numeric_dtype(kind) and not is_bool_dtype(kind) for kind in _flat(frame).dtypes]
 
 
-def _rounded(value: float) -> str:
+def rounded(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _rows(
-    frame: pd.DataFrame, escaped: Callable[[str], str], number: Callable[[float], str] = _rounded
+    frame: pd.DataFrame, escaped: Callable[[str], str], number: Callable[[float], str] = rounded
 ) -> list[list[str]]:
     """The header and every row, as escaped text."""
 

@@ -1,17 +1,12 @@
-"""Figures and displays of speculative decoding."""
+"""One pass of a drafter as chips, and the benchmark as a table."""
 
 from typing import TYPE_CHECKING
 
 import pandas as pd
 from IPython.display import HTML
-from matplotlib.axes import Axes
-from matplotlib.container import BarContainer
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tooldecode.base.types import Json
-from tooldecode.display.parts import Panels, bars, panels, percent_axis
-from tooldecode.display.style import CONDITION_COLOURS, GREY, INK, PALETTE, label
+from tooldecode.display.style import PALETTE
 from tooldecode.display.tokens import chips
 from tooldecode.runs.provenance import passes_provenance
 
@@ -19,13 +14,6 @@ if TYPE_CHECKING:
     from tooldecode.engines.local.decoding import Output, Pass
     from tooldecode.engines.local.model import Model
 
-# Apart from the conditions' colours, which mean the same in every notebook.
-_DRAFTERS = {
-    "ngram": (GREY, "o"),
-    "draft_model": (PALETTE["sky"], "s"),
-    "grammar": (PALETTE["purple"], "D"),
-    "combined": (INK, "^"),
-}
 _FATES = {
     "accepted": PALETTE["green"],
     "rejected": PALETTE["orange"],
@@ -58,7 +46,7 @@ def pass_chips(model: "Model", output: "Output", step: "Pass") -> HTML:
 
 
 def benchmark_table(result: Json) -> pd.DataFrame:
-    """`analysis.speculation.benchmark`'s result, a row for each drafter."""
+    """`tables.benchmark`'s result, a row for each drafter."""
     rows = {
         name: {
             "tokens/pass": f"{row['tokens_per_pass']:.1f}",
@@ -85,71 +73,3 @@ def benchmark_text(result: Json) -> str:
             "* Estimated, had each marker been one token. Intervals are 95%, by bootstrap.",
         ]
     )
-
-
-def plot_acceptance(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
-    """A panel for each `measure`, with a bar for each `arm` in its `condition`'s colour."""
-    drawn = []
-    for measure, rows, ax in panels(data, "measure", axes):
-        is_share = measure.startswith("Accepted")
-        note = "{value:.0%}  {k}/{n}" if is_share else "{value:.1f}  {k}/{n}"
-        notes = [note.format_map(row) for row in rows.to_dict("records")]
-        colours = rows["condition"].map(CONDITION_COLOURS)
-        drawn.append(bars(ax, rows, "value", rows["arm"], colours, notes))
-        if is_share:
-            percent_axis(ax)
-        ax.set_title(measure)
-    return drawn
-
-
-def plot_phases(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
-    """A panel for each `arm`, with a bar for each `phase`."""
-    drawn = []
-    for arm, rows, ax in panels(data, "arm", axes):
-        notes = [f"{k}/{n}" for k, n in zip(rows["k"], rows["n"], strict=True)]
-        drawn.append(bars(ax, rows, "value", rows["phase"], [CONDITION_COLOURS["custom"]], notes))
-        percent_axis(ax)
-        ax.set(title=label(arm), xlabel="Tokens from a draft")
-    return drawn
-
-
-def plot_speedups(data: pd.DataFrame, ax: Axes) -> BarContainer:
-    """A bar for each `arm`'s `speedup`."""
-    texts = [
-        f"{speedup:.1f}×  {tokens:.1f}/pass"
-        for speedup, tokens in zip(data["speedup"], data["tokens_per_pass"], strict=True)
-    ]
-    colours = [
-        CONDITION_COLOURS["free" if "no grammar" in arm else "custom"] for arm in data["arm"]
-    ]
-    drawn = bars(ax, data, "speedup", data["arm"], colours, texts)
-    ax.axvline(1, color=GREY, linestyle=":")
-    ax.set_xlabel("Decoding speed, against no drafter")
-    return drawn
-
-
-def plot_positions(data: pd.DataFrame, ax: Axes) -> list[Line2D]:
-    """The share of drafts that held up to each `position`, a line for each `arm`."""
-    lines = _lines(ax, data, "position", "value")
-    ax.set(xlabel="Position in the draft", ylabel="Drafts accepted this far", ylim=(0, 1.02))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    return lines
-
-
-def plot_lengths(data: pd.DataFrame, ax: Axes) -> list[Line2D]:
-    """`speedup` against draft `length`, a line for each `arm`."""
-    lines = _lines(ax, data, "length", "speedup")
-    ax.axhline(1, color=GREY, linestyle=":")
-    ax.set(xlabel="Longest draft (tokens)", ylabel="Speed, against no drafter", ylim=(0, None))
-    return lines
-
-
-def _lines(ax: Axes, data: pd.DataFrame, x: str, y: str) -> list[Line2D]:
-    lines = []
-    for arm, rows in data.groupby("arm", sort=False):
-        colour, marker = _DRAFTERS[str(arm).partition(",")[0]]
-        ax.fill_between(rows[x], rows["low"], rows["high"], color=colour, alpha=0.13, linewidth=0)
-        lines += ax.plot(rows[x], rows[y], color=colour, marker=marker, label=label(arm))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0.2)
-    return lines
