@@ -49,9 +49,8 @@ def model_revision(model: str, revision: str | None = None) -> str | None:
         listing = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items()]
         return hashlib.sha256(repr(listing).encode()).hexdigest()[:40]
     with suppress(ValueError):  # not a name that the hub could have
-        if isinstance(
-            config := try_to_load_from_cache(model, "config.json", revision=revision), str
-        ):
+        config = try_to_load_from_cache(model, "config.json", revision=revision)
+        if isinstance(config, str):
             return Path(config).parent.name
     return revision
 

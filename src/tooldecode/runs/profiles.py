@@ -75,9 +75,8 @@ class Profile(Settings):
             sampling = Sampling(**self.sampling.model_dump() | changes)
         except ValidationError as error:
             problem = error.errors()[0]
-            raise InputError(
-                f"{problem['loc'][0]} = {problem['input']!r}: {problem['msg']}."
-            ) from None
+            given = f"{problem['loc'][0]} = {problem['input']!r}"
+            raise InputError(f"{given}: {problem['msg']}.") from None
         return self.model_copy(update={"sampling": sampling})
 
     def target(self, format: str | None = None) -> Target:

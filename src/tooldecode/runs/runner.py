@@ -109,9 +109,9 @@ class Runner(ExitStack):
             total = len(cases) * len(settings["conditions"])
             done = total - sum(len(names) for _, names in jobs)
             name = self.target.format or self.target.model
-            with tqdm(desc=name, total=total, initial=done, unit="reply", leave=False) as bar:
-                with self._counting(out, settings["conditions"]):
-                    self.engine.generate(jobs, store)
+            bar = tqdm(desc=name, total=total, initial=done, unit="reply", leave=False)
+            with bar, self._counting(out, settings["conditions"]):
+                self.engine.generate(jobs, store)
             return sum(len(lacking(case)) for case, _ in jobs)
 
     def live(self, cases: Sequence[Case], conditions: Sequence[str] | None = None) -> Run:
