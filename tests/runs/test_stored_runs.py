@@ -213,3 +213,11 @@ def test_bad_input_gets_one_message_and_leaves_no_folder(tmp_path, capsys, argum
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (tmp_path / "run").exists()
+
+
+def test_a_fault_that_was_stored_as_a_response_is_asked_again(tmp_path):
+    run(tmp_path)
+    responses = tmp_path / "responses.jsonl"
+    spoiled = responses.read_text().replace('reason":"tool_calls"', 'reason":"abort"', 1)
+    responses.write_text(spoiled)
+    assert run(tmp_path) == [("0", "free")]

@@ -17,6 +17,7 @@ import openai
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.redact import redact
+from tooldecode.base.replies import server_fault
 from tooldecode.base.types import Json
 from tooldecode.engines.settings import EndpointSettings
 from tooldecode.engines.stream import BrokenStream, read_stream
@@ -104,6 +105,8 @@ class ChatClient:
         # Every failure is raised afresh, outside its handler: the original may hold the key.
         try:
             completion = await self._post(body)
+            if fault := server_fault(completion):
+                raise RequestFailed(fault)
         except InputError:
             raise
         except Exception as error:
@@ -126,11 +129,7 @@ class ChatClient:
                 raise InputError(f"{self.url} answered with a web page. Check the base URL.")
             if "event-stream" in kind or (body.get("stream") and "json" not in kind):
                 return await read_stream(response.iter_bytes())
-            completion = json.loads(await response.read())
-        choices = completion.get("choices") if isinstance(completion, dict) else None
-        if not (isinstance(choices, list) and choices and isinstance(choices[0], dict)):
-            raise ValueError(f"the reply is not a chat completion: {completion}")
-        return completion
+            return json.loads(await response.read())
 
     def _diagnose(self, error: Exception) -> Exception:
         if isinstance(error, openai.APIStatusError):
@@ -143,7 +142,7 @@ class ChatClient:
             if self.answered:
                 return Unreachable(message)
             return InputError(f"{message} Check the base URL, and that the server is up.")
-        if isinstance(error, BrokenStream):
+        if isinstance(error, BrokenStream | RequestFailed):
             return RequestFailed(detail)
         if "Timeout" in name:
             return RequestFailed(f"timed out after {self.settings.timeout:g} s of silence")

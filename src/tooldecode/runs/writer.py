@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.redact import redact
+from tooldecode.base.replies import server_fault
 from tooldecode.base.types import Case, Completion, Json
 from tooldecode.runs import store as runs
 from tooldecode.runs.store import CASES, MANIFEST, RESPONSES
@@ -71,13 +72,13 @@ class RunWriter:
     def store(self, completion: Completion) -> None:
         with self._writing(), (self.folder / RESPONSES).open("ab") as file:
             file.write(_encode(runs.completion_row(completion)))
-        if completion.error is None:
+        if _is_answer(completion):
             self.answered.add((completion.case_id, completion.condition))
 
     def _resume(self) -> None:
         manifest = runs.read_manifest(self.folder)
         stored = runs.read_completions(self.folder)
-        self.answered = {(each.case_id, each.condition) for each in stored if each.error is None}
+        self.answered = {(each.case_id, each.condition) for each in stored if _is_answer(each)}
         if not self.answered:  # nothing to lose or to mix with, as after a mistyped URL
             return
         self._manifest = manifest
@@ -126,6 +127,11 @@ class RunWriter:
                 "What is stored is safe, and the same command resumes the run."
             )
             raise self._failure from None
+
+
+def _is_answer(completion: Completion) -> bool:
+    """Release 0.1 stored some of a server's faults as responses."""
+    return completion.error is None and not server_fault(completion.response)
 
 
 def _identity(facts: Json) -> Json:
