@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tooldecode.base.types import Case
-from tooldecode.engines.probe.requests import NAME
+from tooldecode.engines.probe.requests import NAME, PASSWORD
 
 TOOL = {
     "type": "function",
@@ -91,6 +91,27 @@ def with_logprobs(masked, *, name=NAME, urgency="high"):
     ]
     arguments = {"headline": headline, "urgency": urgency}
     return completion(name, arguments, logprobs={"content": steps})
+
+
+def prose(text, masked=False):
+    """`|` parts the tokens."""
+    logprobs = {"content": [step(word, masked) for word in text.split("|")]}
+    message = {"role": "assistant", "content": text.replace("|", "")}
+    return {"choices": [{"message": message, "finish_reason": "stop", "logprobs": logprobs}]}
+
+
+def masking(*sites, tags=False, strict=False):
+    """A server that masks `sites` unasked, and may obey a request's tag or a strict tool."""
+
+    def answer(body):
+        if "response_format" in body or (tags and PASSWORD in str(body.get("structured_outputs"))):
+            return prose(PASSWORD, masked=True)
+        if number_of(body) is not None:
+            return obliging(body)
+        is_strict = strict and body["tools"][0]["function"].get("strict")
+        return with_logprobs(["name", "arguments"] if is_strict else sites)
+
+    return answer
 
 
 def step(token, masked):

@@ -9,14 +9,12 @@ import traceback
 from email.utils import formatdate
 
 import pytest
-from servers import scripted
-from servers.scripted import TOOL, Raw, case, number_of, obliging, refusal, serve, with_logprobs
+from servers.scripted import Raw, case, number_of, obliging, refusal, serve
 
 from tooldecode.base.errors import InputError
 from tooldecode.engines import client
 from tooldecode.engines.base import Target
 from tooldecode.engines.endpoint import EndpointEngine
-from tooldecode.engines.probe.requests import PASSWORD
 from tooldecode.engines.settings import EndpointSettings
 
 KEY = "sk-test-0123456789abcdef"
@@ -173,41 +171,3 @@ def test_an_interrupt_keeps_what_finished_and_stops_the_rest():
     release.set()
     assert [each.case_id for each in done] == ["0", "1", "2"]
     assert len(server.bodies) == 4
-
-
-@pytest.mark.parametrize(
-    ("masked", "condition", "reason"),
-    [
-        (["name"], "free", "level 'function'"),
-        (["name"], "custom", "level 'function'"),
-        (["name", "arguments"], "free", "level 'parameter'"),
-        (["name", "arguments"], "function", "level 'parameter'"),
-        ([], "custom", "does not apply a structural tag"),
-        ([], "parameter", "does not enforce the arguments"),
-    ],
-)
-def test_a_condition_that_would_be_mislabelled_is_refused(masked, condition, reason):
-    with (
-        serve(lambda body: with_logprobs(masked)) as server,
-        pytest.raises(InputError, match=reason),
-    ):
-        generate(server.url, [case(1)], [condition])
-    assert not any(map(number_of, server.bodies))
-
-
-def test_each_condition_removes_whatever_would_turn_another_grammar_on():
-    def answer(body):
-        if PASSWORD in str(body.get("structured_outputs")):
-            return scripted.completion(PASSWORD, {})
-        strict = body["tools"][0]["function"].get("strict")
-        return with_logprobs(["name", "arguments"] if strict else [])
-
-    strict_tool = TOOL | {"function": TOOL["function"] | {"strict": True}}
-    asked = case(1, tools=[strict_tool], tool_choice="required", parallel_tool_calls=False)
-    with serve(answer) as server:
-        generate(server.url, [asked], ["free", "function", "custom", "parameter"], concurrency=1)
-    free, function, custom, parameter = server.bodies[-4:]
-    assert free == case(1).request | {"model": "m"}
-    assert function.pop("structured_outputs") != custom.pop("structured_outputs")
-    assert function == custom == free
-    assert parameter == asked.request | {"model": "m"}

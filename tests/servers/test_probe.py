@@ -3,7 +3,16 @@
 import json
 
 import pytest
-from servers.scripted import completion, obliging, refusal, serve, step, with_logprobs
+from servers.scripted import (
+    completion,
+    masking,
+    obliging,
+    prose,
+    refusal,
+    serve,
+    step,
+    with_logprobs,
+)
 
 from tooldecode.cli import main
 from tooldecode.engines.probe.requests import NAME, PASSWORD
@@ -22,12 +31,6 @@ def probe(capsys):
     return run
 
 
-def prose(text, masked=False):
-    logprobs = {"content": [step(word, masked) for word in text.split("|")]}
-    message = {"role": "assistant", "content": text.replace("|", "")}
-    return {"choices": [{"message": message, "finish_reason": "stop", "logprobs": logprobs}]}
-
-
 MASKS = {"none": [], "function": ["name"], "parameter": ["name", "arguments"]}
 
 
@@ -44,7 +47,7 @@ MASKS = {"none": [], "function": ["name"], "parameter": ["name", "arguments"]}
     ],
 )
 def test_the_mask_shows_though_the_model_never_errs(probe, level, expect, code):
-    found = probe(lambda body: with_logprobs(MASKS[level]), "--expect", expect)
+    found = probe(masking(*MASKS[level]), "--expect", expect)
     assert (found["level"], found["code"], found["format"]) == (level, code, "hermes")
     assert found["requests"] <= 4
 
@@ -55,13 +58,19 @@ def test_top_k_is_not_mistaken_for_a_grammar(probe):
     assert "free text" in found["evidence"]
 
 
-@pytest.mark.parametrize(("shows_mask", "level"), [(False, "unknown"), (True, "none")])
-def test_no_mask_counts_only_if_a_forced_reply_shows_one(probe, shows_mask, level):
-    def answer(body):
-        forced = "response_format" in body
-        return prose(f'{{"word": "|{PASSWORD}|"}}', shows_mask) if forced else with_logprobs([])
-
-    assert probe(answer)["level"] == level
+@pytest.mark.parametrize(
+    ("control", "level"),
+    [
+        (prose(f'{{"word": "|{PASSWORD}|"}}', masked=True), "none"),
+        (prose(f'{{"word": "|{PASSWORD}|"}}'), "unknown"),
+        (prose("Hello|!"), "unknown"),
+        (refusal(400, "response_format is not supported"), "unknown"),
+        (completion(NAME, {}), "unknown"),
+    ],
+)
+def test_no_mask_counts_only_if_a_forced_reply_shows_one(probe, control, level):
+    found = probe(lambda body: control if "response_format" in body else with_logprobs([]))
+    assert found["level"] == level
 
 
 def test_a_mention_in_reasoning_does_not_hide_the_call(probe):

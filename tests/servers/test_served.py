@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from servers.scripted import case, number_of, obliging, serve, with_logprobs
+from servers.scripted import case, masking, serve
 
 from tooldecode._released.served import read_latency, served_noise, served_speculation
 from tooldecode.base.errors import InputError
@@ -31,9 +31,6 @@ def test_two_urls_go_live_and_a_lost_grammar_shows_before_any_call_breaks(tmp_pa
     path = tmp_path / "requests.jsonl"
     path.write_text("".join(json.dumps(case(n).request) + "\n" for n in range(3)))
     profile = Profile(name="p", model="m", engine="endpoint", workload=Workload(source=str(path)))
-
-    def masking(*sites):
-        return lambda body: with_logprobs(sites) if number_of(body) is None else obliging(body)
 
     with serve(masking("name", "arguments")) as old, serve(masking()) as new:
         runs = upgrade_runs(old.url, new.url, profile, "served-name")

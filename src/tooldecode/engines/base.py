@@ -10,6 +10,10 @@ from tooldecode.base.types import Case, Completion, Json
 Job = tuple[Case, Sequence[str]]  # a case and the conditions still to run on it
 Store = Callable[[Completion], None]
 
+# How a case becomes a request to a server. A stored run resumes in the style that it began with.
+# 1: `parameter` is `strict: true`, dotted names are sent, and `max_completion_tokens` stays.
+REQUEST_STYLE = 2
+
 
 class Settings(BaseModel):
     """A table of a profile: fixed once read, and an unknown key is an error."""
@@ -26,7 +30,10 @@ class Sampling(Settings):
     seed: int | None = None
 
     def apply(self, request: Json) -> Json:
-        return request | self.model_dump(exclude_none=True)
+        body = request | self.model_dump(exclude_none=True)
+        if self.max_tokens:
+            body.pop("max_completion_tokens", None)  # which a server would obey instead
+        return body
 
 
 class Target(Settings):

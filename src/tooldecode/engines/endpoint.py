@@ -2,21 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.types import AS_SERVED, Case, Completion, Json
-from tooldecode.engines.base import Job, Store, Target
-from tooldecode.engines.client import ChatClient, RequestFailed, Unreachable, run_async
+from tooldecode.engines.base import REQUEST_STYLE, Job, Store, Target
+from tooldecode.engines.client import ChatClient, RequestFailed, T, Unreachable, run_async
+from tooldecode.engines.names import rename, restore, wire_names
 from tooldecode.engines.probe import Probe, Prober
 from tooldecode.engines.settings import EndpointSettings
 from tooldecode.engines.standin import plain_history
 
 log = logging.getLogger(__name__)
 
-TAGGED = {"function", "custom"}  # the conditions whose grammar travels with the request
+TAGGED = {"function", "custom"}  # the conditions whose grammar can only travel with the request
 # A server adds its own grammar to a request's, so it must enforce no more than the condition.
 RULED_OUT = {"function": {"free", "custom"}, "parameter": {"free", "function", "custom"}}
 
@@ -25,6 +26,7 @@ class EndpointEngine:
     def __init__(self, target: Target, settings: EndpointSettings, key: str | None = None):
         self.target, self.settings, self._key = target, settings, key
         self._checked, self._answered = {AS_SERVED}, False
+        self._style = REQUEST_STYLE
 
     def client(self) -> ChatClient:
         client = ChatClient(self.target.model, self.settings, self._key)
@@ -33,7 +35,7 @@ class EndpointEngine:
 
     @cached_property
     def probe(self) -> Probe:
-        probe = run_async(self._probe(strict=False))
+        probe = self._ask(Prober.probe)
         self._answered = probe.replies > 0
         return probe
 
@@ -54,6 +56,15 @@ class EndpointEngine:
         probe = asdict(self.probe)  # first, as it is what fails on a wrong key, model or URL
         return {"name": "endpoint", "version": self.version, "probe": probe}
 
+    def prepare(self, settings: Json) -> Json:
+        """Get ready to add to a run with these settings. Returns facts for its manifest."""
+        if (style := settings.get("request_style", 1)) != self._style:
+            self._style, self._checked = style, {AS_SERVED}
+        self.check(settings["conditions"])
+        if "parameter" not in settings["conditions"]:
+            return {}
+        return {"stock_tag_by": self._grammar_by("parameter")}
+
     def check(self, conditions: Collection[str]) -> None:
         """Refuse a condition that this server would not run as labelled."""
         wanted = set(conditions) - self._checked
@@ -65,7 +76,7 @@ class EndpointEngine:
                 f"level {self.level!r} on every request ({self.probe.evidence}). Run "
                 f"'{AS_SERVED}', or start the server with --tool-strict-level auto."
             )
-        if self.level == "unknown" and wanted != {"parameter"}:
+        if self.level == "unknown" and set(map(self._grammar_by, wanted)) != {"strict"}:
             log.warning(
                 "The probe cannot tell whether this server adds a grammar of its own (%s). "
                 "The conditions are as labelled only if it adds none.",
@@ -73,7 +84,7 @@ class EndpointEngine:
             )
         if tagged := sorted(wanted & TAGGED - {self.level}):
             self._check_tags(tagged[0])
-        if "parameter" in wanted - {self.level}:
+        if "parameter" in wanted - {self.level} and self._grammar_by("parameter") == "strict":
             self._check_strict()
         self._checked |= wanted
 
@@ -84,7 +95,9 @@ class EndpointEngine:
 
     def request(self, case: Case, condition: str) -> Json:
         """The body that is sent for a case under a condition."""
-        body = self.target.sampling.apply(case.request)
+        body = rename(self.target.sampling.apply(case.request), self._wire_names(case, condition))
+        if self._style == 1 and "max_completion_tokens" in case.request:
+            body["max_completion_tokens"] = case.request["max_completion_tokens"]
         if self.target.stand_in and self.target.format:
             body["messages"] = plain_history(self.target.format, body["messages"])
         if self.settings.stream is not None:
@@ -92,23 +105,24 @@ class EndpointEngine:
         options = body.pop("stream_options", None) or {}
         if body.get("stream"):
             body["stream_options"] = {"include_usage": True} | options
-        if condition == AS_SERVED or not case.tools:
+        if condition == AS_SERVED or not body.get("tools"):
             return body
 
+        by = self._grammar_by(condition)
         body.pop("structured_outputs", None)
-        body["tools"] = [_with_strict(tool, condition == "parameter") for tool in case.tools]
-        if condition == "parameter" or body.get("tool_choice") == "none":
+        body["tools"] = [_with_strict(tool, by == "strict") for tool in body["tools"]]
+        if by in ("strict", "server") or body.get("tool_choice") == "none":
             return body
-        if condition in TAGGED - {self.level}:
-            body["structured_outputs"] = {"structural_tag": self._tag(case, condition)}
-        if condition != self.level:
-            # Either would switch the server's own grammar on. A tag carries both.
-            body.pop("tool_choice", None)
-            body.pop("parallel_tool_calls", None)
+        if by == "request":
+            body["structured_outputs"] = {"structural_tag": self._tag(body, condition)}
+        # Either would switch the server's own grammar on, in place of the tag, which carries both.
+        body.pop("tool_choice", None)
+        body.pop("parallel_tool_calls", None)
         return body
 
     async def complete(self, client: ChatClient, case: Case, condition: str) -> Completion:
         response, seconds = await client.chat(self.request(case, condition))
+        response = restore(response, self._wire_names(case, condition))
         return Completion(case.id, condition, response=response, seconds=seconds)
 
     async def _work_through(self, waiting: Iterator[tuple[Case, str]], store: Store) -> None:
@@ -138,20 +152,60 @@ class EndpointEngine:
             except ExceptionGroup as group:
                 raise group.exceptions[0] from None
 
-    async def _probe(self, strict: bool) -> Probe:
-        async with self.client() as client:
-            return await Prober(client, self.target, strict=strict).probe()
+    def _wire_names(self, case: Case, condition: str) -> dict[str, str]:
+        # A grammar of the request's own spells the names that it has.
+        has_grammar = condition == AS_SERVED and case.request.get("structured_outputs")
+        return {} if self._style == 1 or has_grammar else wire_names(case.request)
 
-    def _tag(self, case: Case, condition: str) -> str:
-        from tooldecode.grammar.conditions import tag_for  # loads xgrammar
+    def _grammar_by(self, condition: str) -> str | None:
+        """Whence a condition's grammar comes: the "request", "strict" tools, or the "server"."""
+        if condition == "parameter" and self._style == 1:
+            return "strict"
+        if condition == self.level:
+            return "server"
+        if condition == "parameter" and not self._takes_the_stock_tag:
+            return "strict"
+        return None if condition == "free" else "request"
+
+    @cached_property
+    def _takes_the_stock_tag(self) -> bool:
+        """Whether the stock tag, sent with a request, does what the server's own flag would."""
+        format = self.target.format or self.probe.format
+        if self.level == "function":
+            obstacle: str | None = "the server's own grammar would replace it"
+        elif not format:
+            obstacle = "the wire format is unknown: give --format"
+        elif not self._applies_tags:
+            obstacle = "the server ignores structural tags"
+        else:
+            obstacle = self._ask(lambda prober: prober.other_stock_tag(format))
+        if obstacle:
+            log.warning(
+                "The stock tag cannot be sent (%s), so condition 'parameter' sets `strict` on each "
+                "tool. Unlike the other conditions, it keeps a request's tool_choice.",
+                obstacle,
+            )
+        return not obstacle
+
+    @cached_property
+    def _applies_tags(self) -> bool:
+        return self._ask(Prober.applies_tags)
+
+    def _ask(self, question: Callable[[Prober], Awaitable[T]], strict: bool = False) -> T:
+        async def ask() -> T:
+            async with self.client() as client:
+                return await question(Prober(client, self.target, strict=strict))
+
+        return run_async(ask())
+
+    def _tag(self, body: Json, condition: str) -> str | None:
+        from tooldecode.grammar.conditions import tag_text  # loads xgrammar
 
         try:
             # No reasoning in the tag: vLLM starts the grammar where the reasoning ends.
-            tag = tag_for(condition, self._format(condition), case.request)
+            return tag_text(condition, self._format(condition), body)
         except InputError as error:
             raise RequestFailed(f"no tag for these tools: {error}") from error
-        assert tag is not None, "a request that may call a tool has a tag"
-        return tag.model_dump_json()
 
     def _format(self, condition: str) -> str:
         if name := self.target.format or self.probe.format:
@@ -159,11 +213,7 @@ class EndpointEngine:
         raise InputError(f"Condition {condition!r} needs the model's wire format: give --format.")
 
     def _check_tags(self, condition: str) -> None:
-        async def obeys() -> bool:
-            async with self.client() as client:
-                return await Prober(client, self.target).applies_tags()
-
-        if not run_async(obeys()):
+        if not self._applies_tags:
             raise InputError(
                 f"Condition {condition!r} would be mislabelled: this server does not apply a "
                 "structural tag sent in `structured_outputs`, as vLLM does."
@@ -171,7 +221,7 @@ class EndpointEngine:
         self._format(condition)
 
     def _check_strict(self) -> None:
-        probe = run_async(self._probe(strict=True))
+        probe = self._ask(Prober.probe, strict=True)
         if probe.at_most != "parameter":
             raise InputError(
                 "Condition 'parameter' would be mislabelled: this server does not enforce the "

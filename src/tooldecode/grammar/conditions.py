@@ -1,5 +1,8 @@
 """The tag that each experimental condition puts on a request."""
 
+import json
+from functools import lru_cache
+
 import xgrammar as xgr
 from pydantic import ValidationError
 
@@ -15,20 +18,31 @@ def tag_for(
     """The tag for a chat request under `condition`, or None where decoding is free."""
     if condition == AS_SERVED:
         return _own_tag(request)
+    text = tag_text(condition, format, request, reasoning)
+    return xgr.StructuralTag.from_json(text) if text else None
+
+
+def tag_text(condition: str, format: str, request: Json, reasoning: bool = False) -> str | None:
+    """The JSON of the tag that one of CONDITIONS adds. A repeated tool set's is built once."""
     if condition not in CONDITIONS:
         raise unknown("condition", condition, [*CONDITIONS, AS_SERVED])
     tool_choice = request.get("tool_choice") or "auto"
     if condition == "free" or not request.get("tools") or tool_choice == "none":
         return None
-    build = structural_tag if condition == "custom" else stock_tag
-    return build(
-        format,
-        request["tools"],
-        level="function" if condition == "function" else "parameter",
-        tool_choice=tool_choice,
-        parallel=request.get("parallel_tool_calls") is not False,
-        reasoning=reasoning,
-    )
+    options = {
+        "tools": request["tools"],
+        "level": "function" if condition == "function" else "parameter",
+        "tool_choice": tool_choice,
+        "parallel": request.get("parallel_tool_calls") is not False,
+        "reasoning": reasoning,
+    }
+    return _built(condition == "custom", format, json.dumps(options))
+
+
+@lru_cache(maxsize=256)
+def _built(ours: bool, format: str, options: str) -> str:
+    build = structural_tag if ours else stock_tag
+    return build(format, **json.loads(options)).model_dump_json()
 
 
 def _own_tag(request: Json) -> xgr.StructuralTag | None:

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from tooldecode.base.machine import hardware, versions
 from tooldecode.base.types import Case, Completion, Json
-from tooldecode.engines.base import Engine
+from tooldecode.engines.base import REQUEST_STYLE, Engine
 from tooldecode.runs import keys
 from tooldecode.runs.profiles import Profile, known_conditions
 from tooldecode.runs.store import MANIFEST, Run, load_run
@@ -105,7 +105,10 @@ class Runner(ExitStack):
             jobs = [(case, names) for case in cases if (names := lacking(case))]
             if not jobs:
                 return 0
-            writer.begin(self._facts(workload))
+            facts = self._facts(workload)
+            if hasattr(self.engine, "prepare"):
+                facts |= self.engine.prepare(writer.settings)
+            writer.begin(facts)
             total = len(cases) * len(settings["conditions"])
             done = total - sum(len(names) for _, names in jobs)
             name = self.target.format or self.target.model
@@ -176,6 +179,7 @@ class Runner(ExitStack):
         if profile.engine == "local":
             return settings | {"dtype": profile.local.dtype}
         settings |= profile.endpoint.model_dump(include={"stream", "extra_body"})
+        settings["request_style"] = REQUEST_STYLE
         if profile.engine == "endpoint":
             return settings | {"base_url": _public_url(profile.endpoint.base_url or "")}
         flags = re.sub(

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from tooldecode.base.errors import InputError
 from tooldecode.base.redact import redact
 from tooldecode.base.replies import server_fault
-from tooldecode.base.types import Case, Completion, Json
+from tooldecode.base.types import AS_SERVED, Case, Completion, Json
 from tooldecode.runs import store as runs
 from tooldecode.runs.store import CASES, MANIFEST, RESPONSES
 
@@ -44,10 +44,11 @@ class RunWriter:
     def __init__(self, folder: Path, settings: Json, cases: Sequence[Case]) -> None:
         self.folder = folder
         self.answered: set[tuple[str, str]] = set()  # (case id, condition); errors are asked again
-        self._settings = settings
+        self.settings = settings  # of a resumed run, those that it began with
         self._cases = cases
         self._manifest: Json = {}
         self._stored_cases = 0
+        self._prompt_tokens: dict[str, dict[str, int]] = {}  # by case, then by condition
         self._failure: InputError | None = None
         if runs.is_compressed(folder):
             raise InputError(f"{folder} holds a compressed run. To resume it, gunzip its files.")
@@ -63,7 +64,7 @@ class RunWriter:
                 self._refuse_changes(_identity(self._manifest), _identity(facts))
             else:
                 (self.folder / RESPONSES).unlink(missing_ok=True)
-                head = {"format_version": runs.FORMAT_VERSION, "settings": self._settings}
+                head = {"format_version": runs.FORMAT_VERSION, "settings": self.settings}
                 self._replace(MANIFEST, [_encode(head | facts, indent=2)])
             if len(self._cases) > self._stored_cases:
                 self._replace(CASES, (_encode(runs.case_row(case)) for case in self._cases))
@@ -72,17 +73,40 @@ class RunWriter:
     def store(self, completion: Completion) -> None:
         with self._writing(), (self.folder / RESPONSES).open("ab") as file:
             file.write(_encode(runs.completion_row(completion)))
-        if _is_answer(completion):
-            self.answered.add((completion.case_id, completion.condition))
+        self._note(completion)
+        self._refuse_unequal_prompts(completion.case_id)
+
+    def _note(self, completion: Completion) -> None:
+        response = completion.response
+        # Release 0.1 stored some of a server's faults as responses.
+        if completion.error is not None or response is None or server_fault(response):
+            return
+        self.answered.add((completion.case_id, completion.condition))
+        tokens = isinstance(usage := response.get("usage"), dict) and usage.get("prompt_tokens")
+        if tokens and completion.condition != AS_SERVED:
+            self._prompt_tokens.setdefault(completion.case_id, {})[completion.condition] = tokens
+
+    def _refuse_unequal_prompts(self, case_id: str) -> None:
+        tokens = self._prompt_tokens.get(case_id, {})
+        # Requests in the first style are known to differ, and such a run must still resume.
+        if len(set(tokens.values())) > 1 and "request_style" in self.settings:
+            counts = ", ".join(f"{n} under {condition!r}" for condition, n in tokens.items())
+            raise InputError(
+                f"The conditions differ in more than the grammar: the prompt of request "
+                f"{case_id} took these numbers of tokens: {counts}. The chat template may print "
+                f"`strict` or tool_choice. The replies so far are kept in {self.folder}. To go on "
+                "regardless, run each condition into a folder of its own."
+            )
 
     def _resume(self) -> None:
         manifest = runs.read_manifest(self.folder)
-        stored = runs.read_completions(self.folder)
-        self.answered = {(each.case_id, each.condition) for each in stored if _is_answer(each)}
+        for completion in runs.read_completions(self.folder):
+            self._note(completion)
         if not self.answered:  # nothing to lose or to mix with, as after a mistyped URL
             return
         self._manifest = manifest
-        self._refuse_changes(manifest["settings"], json.loads(_encode(self._settings)))
+        self._refuse_changes(manifest["settings"], json.loads(_encode(self.settings)))
+        self.settings = manifest["settings"]
         with (self.folder / CASES).open("rb") as lines:
             # Either list may be the longer: a larger --limit extends a run.
             for case, line in zip(self._cases, lines, strict=False):
@@ -92,6 +116,8 @@ class RunWriter:
                         f"{self.folder} holds a run of another workload: {which}. {_ELSEWHERE}"
                     )
                 self._stored_cases += 1
+        for case_id in self._prompt_tokens:
+            self._refuse_unequal_prompts(case_id)
 
     def _refuse_changes(self, old: Json, new: Json) -> None:
         changes = [
@@ -129,11 +155,6 @@ class RunWriter:
             raise self._failure from None
 
 
-def _is_answer(completion: Completion) -> bool:
-    """Release 0.1 stored some of a server's faults as responses."""
-    return completion.error is None and not server_fault(completion.response)
-
-
 def _identity(facts: Json) -> Json:
     """What must not change under a run, as far as it is known."""
     engine = facts.get("engine", {})
@@ -142,6 +163,7 @@ def _identity(facts: Json) -> Json:
         "the engine's version": engine.get("version"),
         "the model's revision": engine.get("revision"),
         "the enforcement level": (engine.get("probe") or {}).get("level"),
+        "the source of the stock tag": facts.get("stock_tag_by"),
     }
     return {key: value for key, value in known.items() if value not in (None, "", "unknown")}
 

@@ -5,7 +5,8 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tooldecode.base.types import ENFORCEMENT, Json, Message
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import AS_SERVED, ENFORCEMENT, Json, Message
 from tooldecode.engines.base import Target
 from tooldecode.engines.client import ChatClient, RequestFailed
 from tooldecode.engines.probe import evidence
@@ -72,8 +73,35 @@ class Prober:
     async def applies_tags(self) -> bool:
         """Whether the server obeys a structural tag that comes with a tool-calling request."""
         tag = {"structured_outputs": {"structural_tag": json.dumps(asks.FORCED_TAG)}}
-        response = await self._ask(asks.GREETING, tag)
+        response = await self._force(asks.GREETING, tag)
         return response is not None and asks.PASSWORD in str(evidence.message_of(response))
+
+    async def other_stock_tag(self, format: str) -> str | None:
+        """Evidence that the server would build another tag than our stock tag for `format`."""
+        from tooldecode.grammar.conditions import tag_for  # loads xgrammar
+
+        asked = {"messages": asks.INVITATIONS[0], "tools": self._tools}
+        try:
+            tags = [
+                tag_for("parameter", format, asked | {"tool_choice": choice})
+                for choice in ("auto", "required")
+            ]
+        except InputError as error:
+            return str(error)
+        # vLLM shows its tag if it was started with --enable-scale-out.
+        strict = asks.TOOL | {"function": asks.TOOL["function"] | {"strict": True}}
+        body = asked | {"model": self._client.model, "tools": [strict]}
+        rendered = await self._client.beside_api("/v1/chat/completions/render", body)
+        own = tag_for(AS_SERVED, format, rendered.get("sampling_params") or {})
+        if own and own != tags[0]:
+            return f"the server builds another tag than the one known for {format}"
+        # Otherwise its parser, which picks the tag, must at least read what ours forces.
+        forced = {"structured_outputs": {"structural_tag": tags[1] and tags[1].model_dump_json()}}
+        response = None if own else await self._send(asks.INVITATIONS[0], forced)
+        finished = response and not evidence.cut_off(response, self._max_tokens)
+        if response and finished and evidence.wrapper_violation(response):
+            return f"the server's parser does not read {format}"
+        return None
 
     async def _read_masks(self) -> Probe | None:
         name, arguments, free = (self._masked[s] for s in ("name", "arguments", "free text"))
@@ -86,8 +114,8 @@ class Prober:
                 return self._answer("none", self._wrapper_gap)
             if not name:
                 return None
-            if await self._hides_masks():
-                return await self._tempt("the log-probabilities are taken before the mask")
+            if doubt := await self._doubt_masks():
+                return await self._tempt(doubt)
             return self._answer("none", seen)
         if not free:
             return None
@@ -97,12 +125,22 @@ class Prober:
             return None
         return self._answer("parameter" if any(arguments) else "function", seen)
 
-    async def _hides_masks(self) -> bool:
+    async def _doubt_masks(self) -> str | None:
         """The positive control: a reply that was certainly forced must show its mask."""
         forced = LOGPROBS | {"response_format": asks.FORCED_FORMAT, "tool_choice": "none"}
-        response = await self._send(asks.GREETING, forced)
+        response = await self._force(asks.GREETING, forced)
         masks = evidence.Masks.read(response) if response else None
-        return masks is not None and asks.PASSWORD in masks.text and not any(masks.masked)
+        if masks is None or asks.PASSWORD not in masks.text:
+            return "no reply could be forced, to see whether a mask would show"
+        return None if any(masks.masked) else "the log-probabilities are taken before the mask"
+
+    async def _force(self, messages: list[Message], options: Json) -> Json | None:
+        """A reasoning server applies a grammar only once the model has stopped thinking."""
+        response = await self._send(messages, options)
+        if response and self._max_tokens == SHORT_REPLY and evidence.cut_off(response, SHORT_REPLY):
+            self._max_tokens = REASONED_REPLY
+            return await self._send(messages, options)
+        return response
 
     async def _tempt(self, reason: str) -> Probe:
         waiting = asks.TEMPTATIONS[: MOST_REQUESTS - self._requests]

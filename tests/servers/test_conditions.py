@@ -1,0 +1,187 @@
+"""What each condition sends. That vLLM then does as labelled is in test_real_vllm.py."""
+
+import json
+
+import pytest
+from servers.scripted import TOOL, case, completion, masking, number_of, prose, serve
+
+from tooldecode.base.errors import InputError
+from tooldecode.base.types import CONDITIONS
+from tooldecode.engines.names import rename, restore, wire_names
+from tooldecode.grammar import conditions as tags
+from tooldecode.grammar.stock import stock_tag
+from tooldecode.runs.profiles import Profile
+from tooldecode.runs.runner import Runner
+from tooldecode.runs.store import load_run
+
+VLLM = masking(tags=True, strict=True)
+
+
+def run(server, out, cases, conditions, **profile):
+    """The bodies that were sent for the cases."""
+    endpoint = {"base_url": server.url, "concurrency": 1, "retries": 0}
+    fields = {"model": "m", "engine": "endpoint", "formats": ["hermes"], "endpoint": endpoint}
+    before = len(server.bodies)
+    with Runner(Profile(name="p", **fields | profile)) as runner:
+        assert runner.run(cases, out, conditions) == 0
+    return [body for body in server.bodies[before:] if number_of(body) is not None]
+
+
+def tool(name, **function):
+    return TOOL | {"function": TOOL["function"] | {"name": name} | function}
+
+
+def with_usage(count):
+    return lambda body: VLLM(body) | {"usage": {"prompt_tokens": count(body)}}
+
+
+def printing_tools(body):
+    return len(json.dumps(body["tools"]))
+
+
+@pytest.mark.parametrize(
+    ("masked", "condition", "reason"),
+    [
+        (["name"], "free", "level 'function'"),
+        (["name"], "custom", "level 'function'"),
+        (["name", "arguments"], "free", "level 'parameter'"),
+        (["name", "arguments"], "function", "level 'parameter'"),
+        ([], "custom", "does not apply a structural tag"),
+        ([], "parameter", "does not enforce the arguments"),
+    ],
+)
+def test_a_condition_that_would_be_mislabelled_is_refused(tmp_path, masked, condition, reason):
+    with serve(masking(*masked)) as server, pytest.raises(InputError, match=reason):
+        run(server, tmp_path, [case(1)], [condition])
+    assert not any(map(number_of, server.bodies))
+
+
+def test_conditions_differ_only_in_the_tag_which_carries_a_forced_choice(tmp_path):
+    forced = {"tool_choice": "required", "parallel_tool_calls": False}
+    with serve(VLLM) as server:
+        sent = run(
+            server, tmp_path, [case(1, tools=[tool("echo", strict=True)], **forced)], CONDITIONS
+        )
+    written = [body.pop("structured_outputs", {}).get("structural_tag") for body in sent]
+    assert sent == [case(1).request | {"model": "m"}] * 4
+    assert len(set(written)) == 4
+    stock = stock_tag("hermes", [TOOL], tool_choice="required", parallel=False)
+    assert written[2] == stock.model_dump_json()
+    assert load_run(tmp_path).manifest["stock_tag_by"] == "request"
+
+
+def another_parser(body):
+    if "at_least_one" in str(body.get("structured_outputs")):
+        return prose('<tool_call>\n{"name": "send_alert", "arguments": {}}\n</tool_call>')
+    return VLLM(body)
+
+
+@pytest.mark.parametrize(
+    ("answer", "why"),
+    [
+        (masking(strict=True), "ignores structural tags"),
+        (masking("name", tags=True, strict=True), "own grammar would replace it"),
+        (another_parser, "parser does not read hermes"),
+    ],
+)
+def test_where_the_stock_tag_would_not_be_the_servers_strict_is_used_aloud(
+    tmp_path, caplog, answer, why
+):
+    with serve(answer) as server:
+        (body,) = run(server, tmp_path, [case(1)], ["parameter"])
+    assert body["tools"] == [tool("echo", strict=True)] and "structured_outputs" not in body
+    assert why in caplog.text
+    assert load_run(tmp_path).manifest["stock_tag_by"] == "strict"
+
+
+def test_unequal_prompts_stop_a_run_and_its_resumption_and_lose_nothing(tmp_path):
+    with serve(with_usage(lambda body: 10 + (number_of(body) == 2) * len(body))) as server:
+        for _ in range(2):
+            with pytest.raises(
+                InputError, match=r"request 2 .* 13 under 'free', 14 under 'custom'"
+            ):
+                run(server, tmp_path, [case(n) for n in (1, 2, 3)], ["free", "custom"])
+            assert len(load_run(tmp_path).completions) == 4
+
+
+def test_a_run_of_the_first_release_resumes_with_the_requests_that_it_began_with(tmp_path):
+    cases = [case(n, tools=[tool("a.b")], max_completion_tokens=900) for n in (1, 2)]
+    how = {"conditions": ["free", "parameter"], "sampling": {"max_tokens": 50}}
+    with serve(with_usage(printing_tools)) as server:
+        _, new = run(server, tmp_path, cases[:1], **how)
+        manifest = json.loads((tmp_path / "manifest.json").read_text())
+        del manifest["settings"]["request_style"], manifest["stock_tag_by"]
+        (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+        _, old = run(server, tmp_path, cases, **how)
+    assert new["tools"] == [tool("a_b")] and "a_b" in new["structured_outputs"]["structural_tag"]
+    assert (new["max_tokens"], new.get("max_completion_tokens")) == (50, None)
+    assert old == cases[1].request | {
+        "model": "m",
+        "max_tokens": 50,
+        "tools": [tool("a.b", strict=True)],
+    }
+
+
+def test_a_server_that_thinks_at_length_before_it_obeys_is_not_refused(tmp_path):
+    def thinking(body):
+        if "logprobs" in body and "response_format" not in body:
+            return VLLM(body)
+        if body.get("max_tokens", 1000) < 1000:
+            message = {"role": "assistant", "reasoning": "Let me think"}
+            return {"choices": [{"message": message, "finish_reason": "length"}]}
+        return VLLM(body)
+
+    with serve(thinking) as server:
+        sent = run(server, tmp_path, [case(1)], CONDITIONS)
+    assert ["structured_outputs" in body for body in sent] == [False, True, True, True]
+    assert load_run(tmp_path).manifest["engine"]["probe"]["level"] == "none"
+
+
+def test_a_repeated_tool_set_has_its_tag_built_once(tmp_path, monkeypatch):
+    built, build = [], tags.structural_tag
+    monkeypatch.setattr(tags, "structural_tag", lambda *a, **k: built.append(a) or build(*a, **k))
+    with serve(VLLM) as server:
+        run(server, tmp_path, [case(n, tools=[tool("once")]) for n in range(5)], ["custom"])
+    assert len(built) == 1
+
+
+def test_dotted_names_change_on_the_wire_alone(tmp_path):
+    def answer(body):
+        if number_of(body) is None:
+            return VLLM(body)
+        return completion(body["tool_choice"]["function"]["name"], {"text": "a_b"})
+
+    named = {"type": "function", "function": {"name": "a.b"}}
+    asked = case(1, tools=[tool("a.b"), tool("a_b")], tool_choice=named)
+    with serve(answer) as server:
+        (body,) = run(server, tmp_path, [asked], ["as-served"])
+    stored = load_run(tmp_path)
+    assert body["tools"] == [tool("a_b_"), tool("a_b")]
+    assert stored.cases["1"] == asked
+    assert stored.completions[0].response == completion("a.b", {"text": "a_b"})
+
+
+def test_a_name_is_changed_wherever_it_names_the_tool_and_nowhere_else():
+    def request(name, loaded):
+        function = {"name": name, "arguments": '{"name": "x.y"}'}
+        call = {"id": f"functions.{name}:0", "function": function}
+        schema = {"properties": {"function": {"name": "x.y"}}}
+        return {
+            "tools": [tool(name, parameters=schema)],
+            "messages": [
+                {"role": "system", "tools": [tool(loaded)]},
+                {"role": "user", "name": "x.y", "content": "Use x.y"},
+                {"role": "assistant", "tool_calls": [call]},
+                {"role": "tool", "name": name, "tool_call_id": call["id"], "content": "x.y"},
+            ],
+        }
+
+    dotted = request("x.y", "x_y.")
+    assert rename(dotted, wire_names(dotted)) == request("x_y", "x_y_")
+    assert dotted == request("x.y", "x_y.")
+    assert len(set(wire_names({"tools": [tool("a.b_c"), tool("a_b.c")]}).values())) == 2
+
+
+def test_a_call_left_in_the_text_gets_its_name_back():
+    reply = restore(prose('{"name": "x_y", "arguments": {"x_y_z": 1}}'), {"x.y": "x_y"})
+    assert reply["choices"][0]["message"]["content"] == '{"name": "x.y", "arguments": {"x_y_z": 1}}'
