@@ -1,3 +1,4 @@
+import gzip
 import json
 import resource
 import shutil
@@ -52,10 +53,43 @@ def test_there_is_a_sample_of_every_format_version():
     assert {path.name for path in SAMPLES.iterdir()} == {f"v{n + 1}" for n in range(FORMAT_VERSION)}
 
 
-def test_a_run_stored_in_version_1_still_reads_and_scores():
-    summary = summarise(score(load_run(SAMPLES / "v1")))
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("gzipped", [False, True])
+def test_a_run_stored_in_any_version_reads_and_scores(tmp_path, version, gzipped):
+    folder = shutil.copytree(SAMPLES / version, tmp_path / "run")
+    for path in list(folder.glob("*.jsonl")) * gzipped:
+        path.with_suffix(".jsonl.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    assert load_run(folder).cases == load_run(SAMPLES / "v1").cases
+    summary = summarise(score(load_run(folder)))
     counted = summary[["condition", "requests", "attempted", "valid", "correct"]]
     assert counted.values.tolist() == [["free", 3, 2, 1, 1], ["custom", 3, 2, 2, 2]]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_resumes_and_grows_in_the_version_that_it_began_in(tmp_path, version):
+    folder = shutil.copytree(SAMPLES / f"v{version}", tmp_path / "run")
+    before = load_run(folder)
+    cases = [*before.cases.values(), Case("new", request(9))]
+    with open_run(folder, before.settings, cases) as writer:
+        writer.begin(before.manifest)
+        writer.store(Completion("new", "free", RESPONSES["v"]))
+    after = load_run(folder)
+    assert list(after.cases.values()) == cases
+    assert after.completions[:-1] == before.completions
+    assert after.manifest["format_version"] == version
+
+
+def test_a_shared_tool_or_message_is_stored_once(tmp_path):
+    tools = [{"type": "function", "function": {"name": name}} for name in ("one", "two", "three")]
+    system = {"role": "system", "content": "Be brief."}
+    cases = [Case(str(n), request(n, tools[n:] + tools[:n])) for n in range(4)]
+    for each in cases:
+        each.request["messages"].insert(0, dict(system))
+    run(tmp_path, cases)
+    written = (tmp_path / "cases.jsonl").read_text()
+    assert [written.count(text) for text in ("one", "two", "three", "Be brief.")] == [1] * 4
+    assert repr(list(load_run(tmp_path).cases.values())) == repr(cases)
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

@@ -6,10 +6,13 @@ import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 from tooldecode.base.types import Case
 from tooldecode.engines.probe.requests import NAME, PASSWORD
 
+_FIELD_CASES = Path(__file__).parents[1] / "data" / "field-cases.jsonl"
+FIELD_CASES = [json.loads(line) for line in _FIELD_CASES.read_bytes().splitlines()]
 TOOL = {
     "type": "function",
     "function": {
@@ -38,6 +41,7 @@ class Raw:
     body: str = ""
     headers: dict = field(default_factory=dict)
     missing_bytes: int = 0  # promised, and then the connection drops
+    forever: str = ""  # sent again and again after the body, until the client hangs up
 
 
 def refusal(status, message, **headers):
@@ -151,11 +155,16 @@ def serve(answer=obliging):
         def send(self, raw):
             data = raw.body.encode()
             self.send_response(raw.status)
-            length = {"content-length": len(data) + raw.missing_bytes}
+            length = {
+                "content-length": len(data) + raw.missing_bytes + (1 << 40) * bool(raw.forever)
+            }
             for key, value in ({"content-type": "application/json"} | raw.headers | length).items():
                 self.send_header(key.replace("_", "-"), str(value))
             self.end_headers()
             self.wfile.write(data)
+            while raw.forever:
+                self.wfile.write(raw.forever.encode())
+                threading.Event().wait(0.001)
             self.close_connection = raw.missing_bytes > 0
 
         def log_message(self, *_):

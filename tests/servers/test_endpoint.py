@@ -9,7 +9,7 @@ import traceback
 from email.utils import formatdate
 
 import pytest
-from servers.scripted import Raw, case, number_of, obliging, refusal, serve
+from servers.scripted import Raw, case, completion, number_of, obliging, refusal, serve
 
 from tooldecode.base.errors import InputError
 from tooldecode.engines import client
@@ -111,6 +111,50 @@ def test_a_wrong_key_model_or_url_fails_on_the_first_request(monkeypatch, reply,
     assert len(server.bodies) == 1
     assert server.keys == {f"Bearer {KEY}"}
     assert KEY not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_fault_inside_a_200_is_asked_again(waits):
+    replies = iter([completion("echo", {}, finish_reason="abort")] * 3)
+    with serve(lambda body: next(replies, None) or obliging(body)) as server:
+        (failed,) = generate(server.url, [case(1)], retries=1)
+        (mended,) = generate(server.url, [case(1)], retries=1)
+    assert (failed.response, mended.error) == (None, None)
+    assert "abort" in failed.error
+
+
+STREAM = {"content-type": "text/event-stream"}
+TOKEN = 'data: {"choices": [{"delta": {"content": "a"}}]}\n\n'
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Raw(headers=STREAM, forever=": keep-alive\n\n"),
+        Raw(headers=STREAM, forever=TOKEN),
+        Raw(forever=" "),
+        Raw(500, forever=" "),
+    ],
+)
+def test_a_reply_that_trickles_for_ever_meets_the_deadline(reply):
+    with serve(lambda body: reply) as server:
+        (done,) = generate(server.url, [case(1)], timeout=0.3, retries=0)
+    assert done.error == "timed out after 0.3 s"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Raw(headers=STREAM, forever=TOKEN * 1000),
+        Raw(headers=STREAM, forever="a" * 50_000),
+        Raw(forever=" " * 50_000),
+        Raw(500, forever=" " * 50_000),
+    ],
+)
+def test_a_reply_that_pours_for_ever_meets_the_size_limit_once(monkeypatch, reply):
+    monkeypatch.setattr(client, "MAX_REPLY_BYTES", 1 << 20)
+    with serve(lambda body: reply) as server:
+        (done,) = generate(server.url, [case(1)])
+    assert (done.error, len(server.bodies)) == ("the reply is larger than 1 MiB", 1)
 
 
 def test_a_closed_port_fails_at_once(waits):

@@ -1,14 +1,7 @@
-import json
-from pathlib import Path
-
 import pytest
+from servers.scripted import FIELD_CASES
 
 from tooldecode.base.replies import server_fault
-
-ROWS = [
-    json.loads(line)
-    for line in (Path(__file__).parents[1] / "data" / "field-cases.jsonl").read_text().splitlines()
-]
 
 
 def reply(finish_reason="stop", tokens=None, **message):
@@ -51,6 +44,6 @@ def test_whatever_the_model_wrote_is_left_to_the_scorer(response):
 
 
 def test_of_the_field_replies_only_errors_inside_a_200_are_faults():
-    for row in ROWS:
+    for row in FIELD_CASES:
         if row["type"] == "reply" and "gate" not in row:
             assert bool(server_fault(row["response"])) == (row["kind"] == "error-in-200"), row

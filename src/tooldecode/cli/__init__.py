@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.redact import redact
+from tooldecode.cli.terminal import guarded_output
 
 COMMANDS = {
     "notebooks": "execute the notebooks and write figures/<profile>/",
@@ -25,11 +26,14 @@ EXIT_CODES = "exit codes: 0 done or passed, 1 a check failed, 2 bad input or set
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # model output need not fit the terminal's encoding
+    if isinstance(sys.stdout, io.TextIOWrapper):  # model output need not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     args = _parser(chosen=argv[0] if argv else None).parse_args(argv)
+    with guarded_output():
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     try:
         return args.run(args)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -17,7 +17,9 @@ _ENDPOINT_OPTIONS = ("base_url", "concurrency", "stream", "timeout", "retries")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("workload", metavar="WORKLOAD", help="bfcl:CATEGORY[,...] or a file of chat requests")
+    add(
+        "workload", metavar="WORKLOAD", help="agent, bfcl:CATEGORY[,...] or a file of chat requests"
+    )
     add("--out", metavar="DIR", type=Path, required=True, help="the run's folder")
     add("--profile", metavar="P", help="a profile's name or a TOML path (default: cpu)")
     add("--base-url", metavar="URL", help="an OpenAI-compatible server; the key is OPENAI_API_KEY")
@@ -38,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=int, help="of the BFCL sample (default: the profile's)")
     add("--concurrency", metavar="N", type=positive, help="requests in flight on a server")
     add("--stream", action=argparse.BooleanOptionalAction, help="default: as each request says")
-    add("--timeout", metavar="S", type=float, help="seconds of silence that end an attempt")
+    add("--timeout", metavar="S", type=float, help="seconds that an attempt may take in all")
     add("--retries", metavar="N", type=int, help="further attempts at a failed request")
     add("--no-trace", action="store_true", help="leave out per-token records, for a small run")
 

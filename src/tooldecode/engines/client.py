@@ -6,7 +6,7 @@ import os
 import random
 import re
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -25,6 +25,7 @@ from tooldecode.engines.stream import BrokenStream, read_stream
 T = TypeVar("T")
 
 FIRST_BACKOFF, LONGEST_BACKOFF, LONGEST_RETRY_AFTER = 0.25, 8.0, 300.0  # seconds
+MAX_REPLY_BYTES = 32 << 20  # about 130,000 streamed tokens
 UNKNOWN_MODEL = re.compile(
     r"model_not_found|(unknown|invalid|no such|not a valid) model"
     r"|model\b.{0,120}\b(does not exist|not found)",
@@ -59,8 +60,11 @@ class ChatClient:
             base_url=self.url,
             api_key=self._key or "none",
             max_retries=0,  # its own retries stop short of a stream that breaks
-            timeout=openai.Timeout(self.settings.timeout, connect=10),
-            http_client=openai.DefaultAsyncHttpxClient(trust_env=not local),  # proxies
+            timeout=openai.Timeout(None, connect=10),  # its limit on silence is no deadline
+            http_client=openai.DefaultAsyncHttpxClient(
+                trust_env=not local,  # proxies
+                event_hooks={"response": [_limit_size]},
+            ),
         )
         return self
 
@@ -85,11 +89,12 @@ class ChatClient:
     async def beside_api(self, path: str, body: Json | None = None) -> Json:
         """Call one of vLLM's routes beside /v1. Empty where the server has no such route."""
         url = self.url.removesuffix("/v1") + path
-        with suppress(openai.APIError, ValueError):
-            if body is None:
-                reply = await self._openai.get(url, cast_to=object, options={"timeout": 5})
-            else:
-                reply = await self._openai.post(url, cast_to=object, body=body)
+        with suppress(openai.APIError, RequestFailed, TimeoutError, ValueError):
+            async with asyncio.timeout(5 if body is None else self.settings.timeout):
+                if body is None:
+                    reply = await self._openai.get(url, cast_to=object)
+                else:
+                    reply = await self._openai.post(url, cast_to=object, body=body)
             if isinstance(reply, dict):
                 return _without_key(reply)
         return {}
@@ -97,14 +102,16 @@ class ChatClient:
     async def page(self, path: str) -> str:
         """A text page beside /v1, such as vLLM's /metrics."""
         try:
-            return await self._openai.get(self.url.removesuffix("/v1") + path, cast_to=str)
-        except openai.APIError as error:
-            raise InputError(f"Cannot read {path}: {self._quote(str(error))}") from None
+            async with asyncio.timeout(self.settings.timeout):
+                return await self._openai.get(self.url.removesuffix("/v1") + path, cast_to=str)
+        except (openai.APIError, RequestFailed, TimeoutError) as error:
+            raise InputError(f"Cannot read {path}: {self._diagnose(error)}") from None
 
     async def _attempt(self, body: Json) -> Json:
         # Every failure is raised afresh, outside its handler: the original may hold the key.
         try:
-            completion = await self._post(body)
+            async with asyncio.timeout(self.settings.timeout):
+                completion = await self._post(body)
             if fault := server_fault(completion):
                 raise RequestFailed(fault)
         except InputError:
@@ -142,10 +149,10 @@ class ChatClient:
             if self.answered:
                 return Unreachable(message)
             return InputError(f"{message} Check the base URL, and that the server is up.")
-        if isinstance(error, BrokenStream | RequestFailed):
-            return RequestFailed(detail)
+        if isinstance(failure := cause or error, BrokenStream | RequestFailed):
+            return RequestFailed(detail, transient=getattr(failure, "transient", True))
         if "Timeout" in name:
-            return RequestFailed(f"timed out after {self.settings.timeout:g} s of silence")
+            return RequestFailed(f"timed out after {self.settings.timeout:g} s")
         return RequestFailed(f"{name}: {detail}")
 
     def _diagnose_status(self, error: openai.APIStatusError) -> Exception:
@@ -171,6 +178,22 @@ class ChatClient:
         if self._key:  # also one too short for `redact`
             text = re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", "[API key]", text)
         return " ".join(redact(text).split())[:500]
+
+
+async def _limit_size(response: Any) -> None:
+    """Every body is read through `aiter_bytes`, an error's too, after it is decompressed."""
+    read = response.aiter_bytes
+
+    async def limited(chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        size = 0
+        async for block in read(chunk_size):
+            size += len(block)
+            if size > MAX_REPLY_BYTES:
+                limit = f"{MAX_REPLY_BYTES >> 20} MiB"
+                raise RequestFailed(f"the reply is larger than {limit}", transient=False)
+            yield block
+
+    response.aiter_bytes = limited
 
 
 def _without_key(reply: Json) -> Json:

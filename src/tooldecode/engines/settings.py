@@ -20,7 +20,7 @@ class EndpointSettings(Settings):
     base_url: str | None = None
     concurrency: int = Field(default=16, gt=0)
     stream: bool | None = None  # unset: as each request says
-    timeout: float = Field(default=600, gt=0)  # seconds of silence before an attempt is given up
+    timeout: float = Field(default=600, gt=0)  # seconds for a whole attempt
     retries: int = Field(default=5, ge=0)
     extra_body: Json = Field(default_factory=dict)
 

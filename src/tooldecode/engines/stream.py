@@ -2,10 +2,13 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
+from tooldecode.base.replies import error_in, server_fault
 from tooldecode.base.types import Json
+from tooldecode.engines.deltas import merge_calls
 
 TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
 
@@ -16,23 +19,21 @@ class BrokenStream(Exception):
 
 async def read_stream(blocks: AsyncIterator[bytes]) -> Json:
     """The completion in a body of server-sent events."""
-    chunks, done = [], False
+    received = []  # as bytes, which take a fraction of the memory until the stream proves finite
     events = _events(blocks)
     async for data in events:
         if data == b"[DONE]":
-            done = True
             await _drain(events)
             break
-        chunk = json.loads(data)
-        if chunk.get("error") or chunk.get("object") == "error":
-            raise BrokenStream(f"the stream carried an error: {chunk.get('error') or chunk}")
-        chunks.append(chunk)
-    completion = merge_chunks(chunks)
+        if b'"error"' in data and (error := error_in(json.loads(data))):
+            raise BrokenStream(f"the stream carried an error: {error}")
+        received.append(data)
+    completion = merge_chunks(map(json.loads, received))
     choices = completion["choices"]
-    if not choices or not (done or all(choice["finish_reason"] for choice in choices)):
-        raise BrokenStream("the stream ended before the reply did")
-    for choice in choices:
-        choice["finish_reason"] = choice["finish_reason"] or "stop"  # as K2VV counts it
+    if not choices or not all(choice["finish_reason"] for choice in choices):
+        raise BrokenStream("the stream ended before the reply did: it gave no finish reason")
+    if fault := server_fault(completion):
+        raise BrokenStream(fault)
     return completion
 
 
@@ -46,9 +47,12 @@ async def _drain(events: AsyncIterator[bytes]) -> None:
 
 async def _events(blocks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     # Split as bytes: text splitters also break at U+2028, which JSON strings may hold.
-    rest, data = b"", []
+    rest, data = bytearray(), []
     async for block in blocks:
-        *lines, rest = (rest + block).split(b"\n")
+        rest += block
+        if b"\n" not in block:
+            continue
+        *lines, rest = rest.split(b"\n")
         for line in lines:
             if line.startswith(b"data:"):
                 data.append(line[5:].strip())
@@ -71,17 +75,22 @@ def merge_chunks(chunks: Iterable[Json]) -> Json:
             parts.setdefault(part.get("index") or 0, []).append(part)
             if part.get("usage"):  # where Moonshot's API puts it
                 completion["usage"] = part["usage"]
+            if part.get("error"):
+                completion["error"] = part["error"]
     choices = [_merge_choice(index, parts[index]) for index in sorted(parts)]
     return completion | {"object": "chat.completion", "choices": choices}
 
 
 def _merge_choice(index: int, parts: list[Json]) -> Json:
     deltas = [part.get("delta") or {} for part in parts]
+    texts: dict[str, list[str]] = {}
+    for delta in deltas:
+        for name in TEXT_FIELDS:
+            for field, text in _texts(name, delta.get(name)):
+                texts.setdefault(field, []).append(text)
     message: Json = {"role": "assistant", "content": None}
-    for name in TEXT_FIELDS:
-        if text := "".join(delta.get(name) or "" for delta in deltas):
-            message[name] = text
-    if calls := _merge_calls(piece for delta in deltas for piece in delta.get("tool_calls") or []):
+    message |= {field: "".join(pieces) for field, pieces in texts.items()}
+    if calls := merge_calls(piece for delta in deltas for piece in _call_pieces(delta)):
         message["tool_calls"] = calls
     reasons = [part["finish_reason"] for part in parts if part.get("finish_reason")]
     choice = {"index": index, "message": message, "finish_reason": reasons[-1] if reasons else None}
@@ -92,23 +101,20 @@ def _merge_choice(index: int, parts: list[Json]) -> Json:
     return choice
 
 
-def _merge_calls(pieces: Iterable[Json]) -> list[Json]:
-    """Pieces of parallel calls may interleave; some servers number every call 0, or none."""
-    calls: list[tuple[int, Json]] = []
-    latest: dict[int, Json] = {}
-    for piece in pieces:
-        index, call_id = piece.get("index") or 0, piece.get("id")
-        function = piece.get("function") or {}
-        name, arguments = function.get("name"), function.get("arguments") or ""
-        call = latest.get(index)
-        if call is None or (name and call_id and call["id"] not in (None, call_id)):
-            call = {"id": None, "type": "function", "function": {"name": "", "arguments": ""}}
-            latest[index] = call
-            calls.append((index, call))
-        call["id"] = call["id"] or call_id
-        if name and name != call["function"]["name"]:  # some repeat the name in every piece
-            call["function"]["name"] += name
-        call["function"]["arguments"] += (
-            arguments if isinstance(arguments, str) else json.dumps(arguments)
-        )
-    return [call for _, call in sorted(calls, key=lambda pair: pair[0])]
+def _texts(field: str, value: Any) -> Iterator[tuple[str, str]]:
+    """The text in a string or in typed parts, with the field of the message where it belongs."""
+    if isinstance(value, list):
+        for part in value:
+            yield from _texts(field, part)
+    elif isinstance(value, dict):
+        thinks = value.get("type") in ("thinking", "reasoning")
+        yield from _texts("reasoning" if thinks else field, value.get("text"))
+        yield from _texts("reasoning", value.get("thinking"))
+        yield from _texts("refusal", value.get("refusal"))
+    elif value:
+        yield field, str(value)
+
+
+def _call_pieces(delta: Json) -> list[Json]:
+    legacy = delta.get("function_call")
+    return delta.get("tool_calls") or ([{"function": legacy}] if legacy else [])

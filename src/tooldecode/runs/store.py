@@ -6,7 +6,7 @@ Every version of the format stays readable. A change that an older reader would 
 
 import gzip
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,9 @@ from tooldecode.base.paths import locate
 from tooldecode.base.types import Case, Completion, Json
 from tooldecode.runs import bfcl, k2vv
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, CASES, RESPONSES = "manifest.json", "cases.jsonl", "responses.jsonl"
+_SHARED = ("tools", "messages")
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +61,7 @@ def load_run(path: str | Path) -> Run:
     if not path.is_dir():
         return Run(path, *k2vv.read_results(path))
     manifest = read_manifest(path)
-    cases = {case.id: case for case in _read_cases(_part(path, CASES))}
+    cases = {case.id: case for case in _read_cases(_part(path, CASES), manifest["format_version"])}
     latest = {(each.case_id, each.condition): each for each in read_completions(path)}
     wanted = ((case_id, name) for case_id in cases for name in manifest["settings"]["conditions"])
     return Run(path, manifest, cases, [latest[key] for key in wanted if key in latest])
@@ -106,6 +107,26 @@ def case_row(case: Case) -> Json:
     return {name: value for name, value in vars(case).items() if value not in (None, "")}
 
 
+def case_rows(cases: Iterable[Case], version: int) -> Iterator[Json]:
+    """The rows of the cases' file. From version 2, each tool and message is a row of its own.
+
+    It comes before the first request that has it, and requests refer to it by number.
+    """
+    numbers: dict[str, int] = {}
+    seen: dict[int, tuple[Json, int]] = {}  # by identity, which spares encoding a tool again
+    for row in map(case_row, cases):
+        for key in _SHARED if version > 1 and "request" in row else ():
+            if not isinstance(parts := row["request"].get(key), list):
+                continue
+            for part in parts:
+                if id(part) not in seen:
+                    if (text := json.dumps(part)) not in numbers:
+                        yield {"part": len(numbers), "value": part}
+                    seen[id(part)] = part, numbers.setdefault(text, len(numbers))
+            row["request"] = row["request"] | {key: [seen[id(part)][1] for part in parts]}
+        yield row
+
+
 def completion_row(completion: Completion) -> Json:
     return {name: value for name, value in vars(completion).items() if value is not None}
 
@@ -120,18 +141,25 @@ def _part(folder: Path, name: str) -> Path:
     return packed if packed.exists() and not (folder / name).exists() else folder / name
 
 
-def _read_cases(path: Path) -> Iterator[Case]:
+def _read_cases(path: Path, version: int) -> Iterator[Case]:
     if not path.exists() and not _part(path.parent, RESPONSES).exists():
         return  # stopped before its first request
+    parts: dict[int, Json] = {}
     toolsets: dict[str, Any] = {}
     for line, row in read_records(path):
         try:
             if "bfcl" in row:
                 yield bfcl.find_case(row["bfcl"])
-                continue
-            case = Case(row["id"], row["request"], row.get("category", ""), row.get("answer"))
-            if case.tools:  # most requests repeat their tools: keep each set once
-                case.request["tools"] = toolsets.setdefault(json.dumps(case.tools), case.tools)
+            elif "part" in row:
+                parts[row["part"]] = row["value"]
+            else:
+                request = row["request"]
+                toolset = json.dumps(request.get("tools"))
+                for key in _SHARED if version > 1 else ():
+                    if isinstance(request.get(key), list):
+                        request[key] = [parts[number] for number in request[key]]
+                if request.get("tools"):  # most requests repeat their tools: keep each set once
+                    request["tools"] = toolsets.setdefault(toolset, request["tools"])
+                yield Case(row["id"], request, row.get("category", ""), row.get("answer"))
         except (KeyError, TypeError, AttributeError):
             raise bad_line(path, line, "not a stored request") from None
-        yield case

@@ -67,7 +67,7 @@ class RunWriter:
                 head = {"format_version": runs.FORMAT_VERSION, "settings": self.settings}
                 self._replace(MANIFEST, [_encode(head | facts, indent=2)])
             if len(self._cases) > self._stored_cases:
-                self._replace(CASES, (_encode(runs.case_row(case)) for case in self._cases))
+                self._replace(CASES, map(_encode, self._case_rows()))
             _end_last_line(self.folder / RESPONSES)
 
     def store(self, completion: Completion) -> None:
@@ -109,15 +109,20 @@ class RunWriter:
         self.settings = manifest["settings"]
         with (self.folder / CASES).open("rb") as lines:
             # Either list may be the longer: a larger --limit extends a run.
-            for case, line in zip(self._cases, lines, strict=False):
-                if line.strip() != _encode(runs.case_row(case)).strip():
+            for row, line in zip(self._case_rows(), lines, strict=False):
+                if line.strip() != _encode(row).strip():
                     which = f"its request {self._stored_cases + 1} differs"
                     raise InputError(
                         f"{self.folder} holds a run of another workload: {which}. {_ELSEWHERE}"
                     )
-                self._stored_cases += 1
+                self._stored_cases += "part" not in row
         for case_id in self._prompt_tokens:
             self._refuse_unequal_prompts(case_id)
+
+    def _case_rows(self) -> Iterator[Json]:
+        """A run stays in the format that it began in."""
+        version = self._manifest.get("format_version", runs.FORMAT_VERSION)
+        return runs.case_rows(self._cases, version)
 
     def _refuse_changes(self, old: Json, new: Json) -> None:
         changes = [
