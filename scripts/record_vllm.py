@@ -4,12 +4,12 @@ First build the environments: scripts/vllm-cpu-env 0.32.0 and, for the upgrade, 
 """
 
 import argparse
+import shutil
 
-from tooldecode._released.served import read_latency
+from tooldecode._released.overhead import measure_latency, read_latency
 from tooldecode.runs.profiles import Workload, load_profile
 from tooldecode.runs.served import recorded, with_vllm
 from tooldecode.studies.limits import served_noise
-from tooldecode.studies.overhead import served_latency
 from tooldecode.studies.speculation import served as served_speculation
 from tooldecode.studies.upgrade import servers as served_upgrade
 
@@ -31,11 +31,12 @@ def speculation(parts):
     flags = [*PROFILE.vllm.flags, "--block-size", "32"]  # shares more of the examples' prefix
     profile = with_vllm(larger, speculation=draft, flags=flags)
     for method in parts or served_speculation.speculation_methods(profile):
+        shutil.rmtree(recorded("speculation") / method, ignore_errors=True)
         served_speculation.measure_speculation(profile, method, recorded("speculation"))
 
 
 def latency(_):
-    served_latency.measure_latency(PROFILE, recorded("latency"))
+    measure_latency(PROFILE, recorded("latency"))
     table, _ = read_latency(recorded("latency"))
     print(table.groupby(["cold", "condition"])[["first_token_ms", "token_ms"]].median())
 

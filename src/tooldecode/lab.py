@@ -11,6 +11,7 @@ import pandas as pd
 from tooldecode.base import paths
 from tooldecode.base.errors import InputError
 from tooldecode.base.escape import markdown
+from tooldecode.base.machine import hardware, versions
 from tooldecode.base.types import CONDITIONS, Case, Json
 from tooldecode.display.page import Page
 from tooldecode.engines import shared
@@ -81,7 +82,7 @@ class Lab(Page):
         The result's `attrs["origin"]` says whether it is live, and its hardware and date.
         """
         with Runner(self._variant(), opener=self._borrow) as runner:
-            setting = runner.fingerprint(CONDITIONS)
+            setting = [runner.fingerprint(CONDITIONS), versions("torch"), hardware(all_gpus=True)]
         parts = []
         for cases in [[]] if over is None else ([case] for case in over):
             asked = keys.prompts_and_tags(self.profile.target(), cases, CONDITIONS)

@@ -7,6 +7,7 @@ import pytest
 from llguidance import LLMatcher
 from scipy import stats
 
+from tooldecode._released.overhead import largest_batches
 from tooldecode.base.errors import InputError
 from tooldecode.formats import FORMATS, wire_format
 from tooldecode.grammar.tag import structural_tag
@@ -20,7 +21,7 @@ from tooldecode.studies.overhead.samples import (
     bfcl_samples,
     feature_sample,
 )
-from tooldecode.studies.overhead.tables import added_latency, largest_batches, spread
+from tooldecode.studies.overhead.tables import added_latency, batches_within, spread
 from tooldecode.studies.overhead.timing import GRAMMARS, reply_text, time_masks
 
 FEATURES = ORDINARY_FEATURES | BOUNDED_FEATURES
@@ -115,3 +116,10 @@ def test_added_latency_pairs_requests_and_leaves_out_different_text():
     assert (warm["requests"], later["requests"], warm["free_ms"]) == (3, 2, 500)
     expected = stats.ttest_1samp(added, 0).confidence_interval()
     assert (warm["low"], warm["high"]) == pytest.approx(tuple(expected))
+
+
+def test_a_batch_limit_never_contradicts_a_measured_batch():
+    fills = {1: 0.1, 2: 0.2, 4: 0.7, 8: 0.4, 16: 3.0}
+    steps = pd.DataFrame({"batch": list(fills), "fill_ms": list(fills.values())})
+    steps = steps.assign(format="f", schema="s", condition="custom")
+    assert list(batches_within(steps, [10, 50, 100, 1000], 0.05)["batch"]) == [16, 8, 2, 0]

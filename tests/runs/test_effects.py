@@ -8,8 +8,8 @@ from runs.made import ANSWER, run_of
 
 from tooldecode.runs.store import load_run
 from tooldecode.scoring.scores import score
-from tooldecode.studies.accuracy.effects import paired_effects, repaired_call, trigger_similarity
 from tooldecode.studies.accuracy.figures import twin_chips
+from tooldecode.studies.accuracy.tables import paired_effects, repaired_call, trigger_similarity
 
 SAMPLE = Path(__file__).parent.parent / "data" / "runs" / "v1"
 

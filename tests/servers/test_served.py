@@ -5,7 +5,9 @@ import json
 import pytest
 from servers.scripted import case, masking, serve
 
-from tooldecode._released.served import read_latency, served_noise, served_speculation
+from tooldecode._released.overhead import read_latency
+from tooldecode._released.served import served_noise
+from tooldecode._released.speculation import served_speculation
 from tooldecode.base.errors import InputError
 from tooldecode.runs.profiles import Profile, Workload, load_profile
 from tooldecode.scoring.gate import compare

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
 
 from tooldecode.display.parts import BAR_HEIGHT, Panels, bars, panels, percent_axis
-from tooldecode.display.style import CONDITION_COLOURS, label
+from tooldecode.display.style import CONDITION_COLOURS, CONDITION_NAMES, label
 from tooldecode.scoring.scores import percent, rate
 
 MEASURES = {
@@ -16,7 +16,7 @@ MEASURES = {
 }
 IN_WORDS = {  # for titles, which must make sense away from the notebook
     "free": "without a grammar",
-    "function": "with only the name held",
+    "function": "with only the names held",
     "parameter": "with the stock tag",
     "custom": "with our tag",
     "as-served": "as served",
@@ -63,7 +63,9 @@ def plot_rates(data: pd.DataFrame, ax: Axes) -> BarContainer:
             ax.text(0, y + 0.1, label(group), va="center", weight="bold", in_layout=False)
             y += 1
         places.append(y)
-    names = [row.get("label") or row["condition"] for row in rows]
+    names = [
+        row.get("label") or CONDITION_NAMES.get(row["condition"], row["condition"]) for row in rows
+    ]
     colours = [CONDITION_COLOURS.get(row.get("condition", ""), "#A0A0A0") for row in rows]
     drawn = bars(ax, data, "rate", names, colours, map(_counts, rows), places)
     note = ""
@@ -75,6 +77,11 @@ def plot_rates(data: pd.DataFrame, ax: Axes) -> BarContainer:
     if "measure" in data:
         ax.set_xlabel(label(data["measure"].iloc[0]) + note)
     return drawn
+
+
+def height(table: pd.DataFrame) -> float:
+    """For `lab.figure`: room for the rows and headings of `plot_rates`."""
+    return 0.1 + 0.032 * (len(table) + (1 + _HEADING_GAP) * table["group"].nunique())
 
 
 def plot_measures(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:

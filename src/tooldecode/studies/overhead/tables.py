@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 from scipy import special
 
+from tooldecode.base.paths import packaged
+from tooldecode.runs.provenance import run_provenance
+from tooldecode.runs.store import load_run
 from tooldecode.scoring.stats import ALPHA
 
 MEASURES = ("first token, new tools", "first token, known tools", "each later token")
@@ -18,16 +21,38 @@ def spread(steps: pd.DataFrame, *by: str) -> pd.DataFrame:
     return table.reset_index()
 
 
-def largest_batches(steps: pd.DataFrame, speeds: Sequence[int], share: float) -> pd.DataFrame:
-    """How many sequences one thread can mask within `share` of a decoding step.
+def mean_steps(batches: pd.DataFrame) -> pd.DataFrame:
+    """From `time_batches`: the mean times of a step, for each format, tag and batch size."""
+    means = batches.groupby(["format", "grammar", "batch"], sort=False).mean(numeric_only=True)
+    return means.reset_index().rename(columns={"grammar": "condition"})
 
-    `speeds` are tokens a second for each sequence. A sequence costs one fill and one accept a
-    step, and in a batch the sequences are at different points, so the mean is what counts.
+
+def batches_within(steps: pd.DataFrame, speeds: Sequence[float], share: float) -> pd.DataFrame:
+    """From `mean_steps`: the largest batch measured that fills within `share` of a step.
+
+    Every smaller one must too, so that no measurement contradicts the limit.
     """
-    cost = steps.assign(token_us=steps["fill_us"] + steps["accept_us"])
-    means = cost.groupby(["format", "schema", "grammar"], sort=False)["token_us"].mean()
-    table = means.reset_index().merge(pd.DataFrame({"speed": speeds}), how="cross")
-    return table.assign(batch=(share * 1e6 / table["speed"] // table["token_us"]).astype(int))
+    rows = []
+    for key, own in steps.groupby(["format", "schema", "condition"], sort=False):
+        slowest = own.set_index("batch")["fill_ms"].sort_index().cummax()
+        for speed in speeds:
+            rows.append(
+                (*key, speed, max(slowest[slowest <= 1e3 * share / speed].index, default=0))
+            )
+    return pd.DataFrame(rows, columns=["format", "schema", "condition", "speed", "batch"])
+
+
+def h100_load() -> tuple[pd.DataFrame, str]:
+    """The recorded load test's output tokens a second, also as a share of free, and its footer."""
+    cells = pd.read_json(packaged("data/recorded/h100/load.jsonl.gz"), lines=True)
+    keys = ["plan", "workload", "c", "stream"]
+    speeds = cells.pivot_table("tok_s", keys, "condition")[["free", "stock", "ours"]]
+    table = speeds.reset_index().melt(keys, value_name="tokens_per_second")
+    table["of_free"] = table["tokens_per_second"] / table.groupby(keys)[
+        "tokens_per_second"
+    ].transform("first")
+    run = load_run(packaged("data/recorded/h100/bfcl-t0"))
+    return table.rename(columns={"c": "concurrency"}), run_provenance([run], "Recorded")
 
 
 def added_latency(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """What a grammar costs, without a model: replay a call's tokens and time each step."""
 
+import math
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -177,11 +178,13 @@ def time_batches(
     samples: Sequence[Sample],
     sizes: Sequence[int],
     repeats: int = 15,
+    limit_ms: float = math.inf,
 ) -> pd.DataFrame:
     """One decoding step's masks for a batch of sequences, each at a random point of a reply.
 
     XGrammar's batch matcher fills them on the CPU. They are applied where a model's logits would
-    be: on CUDA if there is one, which includes copying the bitmask there.
+    be: on CUDA if there is one, which includes copying the bitmask there. A tag whose fill
+    takes over `limit_ms` meets no larger batch.
     """
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     batch_matcher, draw, rows = xgr.BatchGrammarMatcher(), random.Random(0), []
@@ -190,11 +193,13 @@ def time_batches(
             grammar: list(_matchers_along(grammar, format, vocabulary, samples))
             for grammar in ("stock", "custom")
         }
+        places = len(points["stock"])
         for size in tqdm(sizes, desc=f"Timing batches in {format}", leave=False):
             bitmask = xgr.allocate_token_bitmask(size, vocabulary.size)
             logits = torch.zeros(size, vocabulary.size, device=device)
+            spent = dict.fromkeys(points, 0.0)
             for repeat in range(-1, repeats):  # the first round only warms up
-                chosen = draw.choices(range(len(points["stock"])), k=size)
+                chosen = draw.choices(range(places), k=size)
                 for grammar, pool in points.items():
                     matchers = [pool[index].fork() for index in chosen]
                     _, fill = _timed(batch_matcher.batch_fill_next_token_bitmask, matchers, bitmask)
@@ -205,6 +210,8 @@ def time_batches(
                         key = {"format": format, "grammar": grammar, "batch": size}
                         times = {"fill_ms": fill * 1e3, "apply_ms": apply * 1e3}
                         rows.append(key | times | {"device": device.type})
+                        spent[grammar] += times["fill_ms"] / repeats
+            points = {name: pool for name, pool in points.items() if spent[name] <= limit_ms}
     return pd.DataFrame(rows)
 
 

@@ -1,18 +1,16 @@
-"""One pass of a drafter as chips, and the benchmark as a table."""
-
-from typing import TYPE_CHECKING
+"""One pass of a drafter as chips, acceptance as bars, and the benchmark as a table."""
 
 import pandas as pd
 from IPython.display import HTML
+from matplotlib.container import BarContainer
 
 from tooldecode.base.types import Json
+from tooldecode.display.parts import Panels, panels
+from tooldecode.display.plots import plot_bars
 from tooldecode.display.style import PALETTE
 from tooldecode.display.tokens import chips
+from tooldecode.engines.local.model import Model, shared_length
 from tooldecode.runs.provenance import passes_provenance
-
-if TYPE_CHECKING:
-    from tooldecode.engines.local.decoding import Output, Pass
-    from tooldecode.engines.local.model import Model
 
 _FATES = {
     "accepted": PALETTE["green"],
@@ -22,16 +20,16 @@ _FATES = {
 }
 
 
-def pass_chips(model: "Model", output: "Output", step: "Pass") -> HTML:
-    """One pass of a filtered drafter: what was guessed, above what was written."""
-    draft, position = step.draft, step.position
-    before = output.tokens[max(0, position - 6) : position]
-    written = output.tokens[position : position + step.accepted + 1]
-    fates = ["accepted"] * step.accepted + ["rejected"] * (draft.sent - step.accepted)
-    fates += ["forbidden"] * (len(draft.tokens) - draft.sent)
+def draft_chips(
+    model: Model, before: list[int], draft: list[int], sent: int, written: list[int]
+) -> HTML:
+    """One pass: what was guessed, of which `sent` tokens were verified, above what was written."""
+    before, accepted = before[-6:], shared_length(draft[:sent], written)
+    fates = ["accepted"] * accepted + ["rejected"] * (sent - accepted)
+    fates += ["forbidden"] * (len(draft) - sent)
     rows = {
-        "Drafted": (draft.tokens, fates),
-        "Written": (written, [*fates[: step.accepted], "the model's own"][: len(written)]),
+        "Drafted": (draft, fates),
+        "Written": (written, [*fates[:accepted], "the model's own"][: len(written)]),
     }
     shown = [
         chips(
@@ -43,6 +41,15 @@ def pass_chips(model: "Model", output: "Output", step: "Pass") -> HTML:
         for title, (tokens, kinds) in rows.items()
     ]
     return HTML("".join(map(str, shown)))
+
+
+def plot_acceptance(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
+    """From `acceptance_panels`."""
+    (title, rates, upper), (second, yields, lower) = panels(data, "measure", axes)
+    return [
+        plot_bars(rates, upper, note="{value:.0%}  {k}/{n}", percent=True, title=title),
+        plot_bars(yields, lower, note="{value:.1f}  {k}/{n}", reference=1, title=second),
+    ]
 
 
 def benchmark_table(result: Json) -> pd.DataFrame:

@@ -7,14 +7,18 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import accumulate, pairwise
 from pathlib import Path
+from zlib import crc32
 
 import pandas as pd
+import torch
 from tqdm.auto import tqdm
 
 from tooldecode.base.errors import InputError, unknown
 from tooldecode.base.machine import hardware
+from tooldecode.base.paths import packaged
 from tooldecode.base.types import Case, Json
 from tooldecode.engines.local import LocalEngine
+from tooldecode.engines.local.cache import KVCache
 from tooldecode.engines.local.decoding import Output
 from tooldecode.engines.local.drafters import (
     Combined,
@@ -25,7 +29,10 @@ from tooldecode.engines.local.drafters import (
     forced,
     ngram,
 )
+from tooldecode.engines.local.model import Feed
 from tooldecode.formats.phases import token_phases
+from tooldecode.lab import Lab
+from tooldecode.runs.provenance import footer, passes_provenance, target_facts
 
 # Each drafter's draft length, chosen on other requests than the benchmark's (docs/local-engine.md).
 LENGTHS = {"ngram": 12, "draft_model": 4, "grammar": 16, "combined": 16}
@@ -60,16 +67,47 @@ class Arm:
         return Speculator(source, self.length or LENGTHS[self.drafter], self.use)
 
 
+class Scorer:
+    """The model's logits after a context and after each token of a draft, from one pass."""
+
+    def __init__(self, engine: LocalEngine) -> None:
+        self._model, self._cache = engine.model, KVCache()
+
+    def __call__(self, context: list[int], draft: list[int]) -> torch.Tensor:
+        self._cache = self._model.prefill(context[:-1], self._cache)  # forgets rejected drafts
+        feed = Feed(self._cache, [context[-1], *draft], keep=len(draft) + 1)
+        return self._model.forward([feed])[0].cpu().clone()
+
+
+def measured(
+    lab: Lab, engine: LocalEngine, cases: Sequence[Case], arms: Sequence[Arm]
+) -> tuple[pd.DataFrame, str]:
+    """`measure`, kept in the store a request at a time, and a footer."""
+    inputs = arms, engine.target, engine.settings
+    passes = lab.measure(
+        "passes", lambda case, *_: measure(engine, [case], arms), *inputs, over=cases
+    )
+    model = target_facts(engine.target.model_dump())
+    where = f"local engine on the {engine.model.device.type} device, batch size 1"
+    return passes, footer(passes.attrs["origin"], f"{len(cases)} requests", model, where)
+
+
+def recorded(name: str) -> tuple[pd.DataFrame, str]:
+    passes, facts = load(packaged("data/recorded") / name)
+    return passes, passes_provenance(facts, "Recorded", f"{passes['case'].nunique()} BFCL requests")
+
+
 def measure(engine: LocalEngine, cases: Sequence[Case], arms: Sequence[Arm]) -> pd.DataFrame:
     """Every arm on every case, at batch size 1 and with the same kernels.
 
-    Prefill and compilation are outside the timings. Arms take turns, in an order that rotates
+    Prefill and compilation are outside the timings. Arms take turns, in an order that changes
     from case to case, so that a drift in the machine's speed falls on all of them alike.
     """
     drafters = {arm: arm.speculator(engine) for arm in arms}
     rows = []
     with tqdm(desc="speculation", total=len(cases) * len(arms), unit="reply", leave=False) as bar:
-        for turn, case in enumerate(cases):
+        for case in cases:
+            turn = crc32(case.id.encode())
             outputs = {arm: engine.begin(case, arm.condition)[0] for arm in arms}
             cache = engine.prefill(outputs[arms[0]])
             for arm in [*arms[turn % len(arms) :], *arms[: turn % len(arms)]]:

@@ -1,16 +1,19 @@
 """Speculation on vLLM with the grammar off and on, counted by vLLM itself."""
 
 import json
-import shutil
 from pathlib import Path
 
-from tooldecode.base.types import Json
-from tooldecode.engines.vllm import vllm_engine
-from tooldecode.runs.profiles import Profile
-from tooldecode.runs.runner import Runner, profile_cases
-from tooldecode.runs.served import with_vllm
+import pandas as pd
 
-COUNTERS = "counters.json"
+from tooldecode.base.types import Json
+from tooldecode.lab import Lab
+from tooldecode.runs.profiles import Profile
+from tooldecode.runs.provenance import origin, run_provenance
+from tooldecode.runs.runner import COUNTERS, Runner, profile_cases
+from tooldecode.runs.served import recorded, with_vllm
+from tooldecode.runs.store import Run, load_run
+from tooldecode.scoring.scores import counts, score
+
 CONDITIONS = ("free", "parameter")
 NGRAM = {
     "method": "ngram",
@@ -18,7 +21,8 @@ NGRAM = {
     "prompt_lookup_max": 4,
     "prompt_lookup_min": 2,
 }
-_SPECULATION = "vllm:spec_decode_num_"
+
+Runs = dict[tuple[str, str], Run]  # by method and condition
 
 
 def speculation_methods(profile: Profile) -> dict[str, Json]:
@@ -27,21 +31,63 @@ def speculation_methods(profile: Profile) -> dict[str, Json]:
     return {str(config.get("method", "draft_model")): config for config in configs}
 
 
+def served_runs(lab: Lab) -> Runs:
+    """The profile's on a vLLM profile, with one start for each method. Otherwise the recorded."""
+    if lab.profile.engine != "vllm":
+        return recorded_runs()
+    return {
+        (method, condition): lab.run(conditions=[condition], speculation=config)
+        for method, config in speculation_methods(lab.profile).items()
+        for condition in (*CONDITIONS, "custom")
+    }
+
+
 def measure_speculation(profile: Profile, method: str, out: Path) -> None:
-    """Store a run for each condition under `out / method`, with the counters that it moved."""
+    """Store or resume a run for each condition under `out / method`, with vLLM's counters."""
     profile = with_vllm(profile, speculation=speculation_methods(profile)[method])
-    cases = profile_cases(profile)
-    with vllm_engine(profile.target(), profile.vllm, profile.endpoint) as engine:
-        engine.check(CONDITIONS)  # now, so that the probe's requests are not counted
+    cases, source = profile_cases(profile), profile.workload.source
+    with Runner(profile) as runner:
         for condition in CONDITIONS:
-            folder = out / method / condition
-            shutil.rmtree(folder, ignore_errors=True)  # counters cannot be resumed
-            before = engine.counters()
-            runner = Runner(profile, engine=engine)
-            runner.run(cases, folder, [condition], profile.workload.source, keep_trace=False)
-            moved = {
-                name.removeprefix(_SPECULATION): int(total - before.get(name, 0))
-                for name, total in engine.counters().items()
-                if name.startswith(_SPECULATION)
-            }
-            (folder / COUNTERS).write_text(json.dumps(moved, indent=2) + "\n")
+            runner.run(cases, out / method / condition, [condition], source, keep_trace=False)
+
+
+def recorded_runs() -> Runs:
+    return {
+        (method, condition): load_run(recorded("speculation") / method / condition)
+        for method in ("ngram", "draft_model")
+        for condition in CONDITIONS
+    }
+
+
+def served_table(runs: Runs) -> tuple[pd.DataFrame, str]:
+    """A row for each method and condition, and a footer."""
+    rows = [{"method": m, "condition": c} | _row(run) for (m, c), run in runs.items()]
+    return pd.DataFrame(rows), run_provenance(list(runs.values()), origin(*runs.values()))
+
+
+def _row(run: Run) -> Json:
+    moved = json.loads((run.path / COUNTERS).read_text())
+    scores = score(run)
+    totals = counts(scores)
+    drafts, verified, accepted = (
+        moved.get(f"{name}_total", 0) for name in ("drafts", "draft_tokens", "accepted_tokens")
+    )
+    output = moved.get("generation_tokens_total") or int(scores["completion_tokens"].sum())
+    prefix = "accepted_tokens_per_pos_total"
+    positions = sorted(int(name.removeprefix(prefix)) for name in moved if name.startswith(prefix))
+    return (
+        {name: totals[name] for name in ("requests", "errors", "attempted", "valid")}
+        | {"truncated": totals["failures"].get("truncated", 0)}
+        | {"drafts": drafts, "verified": verified, "accepted": accepted, "output_tokens": output}
+        | {
+            "of_verified": _share(accepted, verified),
+            "of_output": _share(accepted, output),
+            # Each pass yields one token of the model's own, besides the drafts that it accepts.
+            "tokens_per_pass": _share(output, output - accepted),
+        }
+        | {f"accepted_at_{n + 1}": moved[f"{prefix}{n}"] for n in positions}
+    )
+
+
+def _share(part: int, whole: int) -> float:
+    return part / whole if whole > 0 else float("nan")

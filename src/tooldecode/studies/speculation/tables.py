@@ -1,9 +1,10 @@
-"""Tables from the target passes that `experiments.speculation` records."""
+"""Tables from the target passes that `passes` records."""
 
 import numpy as np
 import pandas as pd
 
 from tooldecode.base.types import Json
+from tooldecode.display.style import CONDITION_NAMES
 from tooldecode.formats.phases import PHASES
 from tooldecode.scoring.stats import bootstrap
 
@@ -13,7 +14,30 @@ MEASURES = {
     "Accepted, of verified": ("accepted", "verified"),
     "Tokens per target pass": ("written", "passes"),
 }
+_DRAFTERS = {
+    "none": "no drafter",
+    "ngram": "lookup",
+    "draft_model": "draft model",
+    "grammar": "forced text",
+    "combined": "lookup and forced text",
+}
+_USES = {
+    "": "",
+    "no grammar": ", no grammar",
+    "blind": ", all guesses sent",
+    "filtered": ", forbidden ones dropped",
+    "masked": ", forbidden ones replaced",
+}
 _SUMMED = ["proposed", "verified", "accepted", "written", "marker_surplus", "ms", "passes"]
+
+
+def in_words(table: pd.DataFrame) -> pd.DataFrame:
+    """Each arm with a `label` that a reader of the figure alone can follow."""
+    parts = table["arm"].str.partition(", ")
+    labels = parts[0].map(_DRAFTERS) + parts[2].map(_USES)
+    return table.assign(
+        label=labels, condition=np.where(parts[2] == "no grammar", "free", "custom")
+    )
 
 
 def acceptance(passes: pd.DataFrame) -> pd.DataFrame:
@@ -28,14 +52,33 @@ def acceptance(passes: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def acceptance_panels(passes: pd.DataFrame) -> pd.DataFrame:
+    return _two_panels(in_words(acceptance(passes)))
+
+
+def served_acceptance_panels(served: pd.DataFrame) -> pd.DataFrame:
+    table = served_acceptance(served)
+    methods = table["method"].replace(_DRAFTERS)
+    return _two_panels(table.assign(label=methods + ", " + table["condition"].map(CONDITION_NAMES)))
+
+
+def _two_panels(table: pd.DataFrame) -> pd.DataFrame:
+    """The rate that is usually reported, and the figure that matters."""
+    titles = {
+        "Accepted, of verified": "Acceptance rate",
+        "Tokens per target pass": "Tokens per pass",
+    }
+    return table.assign(measure=table["measure"].map(titles)).dropna(subset="measure")
+
+
 def served_acceptance(served: pd.DataFrame) -> pd.DataFrame:
-    """`analysis.served.served_speculation`'s counters in the shape of `acceptance`."""
+    """`served_table`'s counters in the shape of `acceptance`."""
     counts = served.assign(
         written=served["output_tokens"], passes=served["output_tokens"] - served["accepted"]
     )
     return pd.DataFrame(
         {"measure": measure, "arm": f"{row['method']}, {row['condition']}"}
-        | {"condition": row["condition"], "k": row[above], "n": row[below]}
+        | {"method": row["method"], "condition": row["condition"], "k": row[above], "n": row[below]}
         | {"value": row[above] / row[below] if row[below] else 0.0}
         for measure, (above, below) in MEASURES.items()
         if below in counts
