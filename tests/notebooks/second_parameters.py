@@ -14,7 +14,7 @@ SECOND["04_mask_overhead"] = (
     ["From 3 to 9 tools", "At 40 tokens a second", "100% of a step"],
 )
 SECOND["05_speculative_decoding"] = (
-    "REQUESTS = 1; MAX_TOKENS = 12; LENGTHS = [3]",
+    "REQUESTS = 2; MAX_TOKENS = 12; LENGTHS = [3]",
     ["12 tokens in", "with drafts of up to 3"],
 )
 
