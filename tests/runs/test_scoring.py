@@ -66,11 +66,6 @@ def test_only_k2vv_fails_a_tool_without_parameters(function):
     assert (verdict.valid, verdict.finish_tool_calls, verdict.k2vv_valid) == (True, True, False)
 
 
-def test_a_broken_schema_fails_the_call_and_says_so():
-    tool = {"type": "function", "function": {"name": "weather", "parameters": {"type": "dict"}}}
-    assert "own schema" in judged(response("{}"), request(tools=[tool])).detail
-
-
 KEY = {"f": {"city": ["New York, NY"], "n": ["", 2], "at": ["", {"x": [1.0], "y": ["", 0]}]}}
 
 

@@ -1,41 +1,17 @@
 """Tool declarations: their several spellings, and checking arguments against them."""
 
 import json
-import re
-from functools import lru_cache
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.files import bad_line, read_records
+from tooldecode.base.schemas import slip, subschemas
+from tooldecode.base.schemas import validator as validator
 from tooldecode.base.types import Json, Tool
 
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
-
 _SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema")  # OpenAI, MCP, Anthropic
-_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
-_BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "multipleOf")
-_SHAPES: dict[str, Any] = dict.fromkeys(_BOUNDS, (int, float)) | {
-    "properties": dict,
-    "required": list,
-    "enum": list,
-    "pattern": str,
-}
-_HOLD_SCHEMAS = (
-    "items",
-    "prefixItems",
-    "additionalProperties",
-    "anyOf",
-    "oneOf",
-    "allOf",
-    "not",
-    "if",
-    "then",
-    "else",
-    "contains",
-)
-_NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 def normalise_tool(tool: Any) -> Tool:
@@ -76,6 +52,16 @@ def parameters_of(tool: Tool) -> Json:
     return {"type": "object", "properties": {}} if schema is None else schema
 
 
+def declared_tools(request: Json) -> list[Tool]:
+    """A request's `tools`, and those that its system messages load, as Kimi K3's may."""
+    loaded = (
+        normalise_tools(message["tools"])
+        for message in request.get("messages", ())
+        if message.get("role") in ("system", "developer") and message.get("tools")
+    )
+    return [*(request.get("tools") or []), *chain.from_iterable(loaded)]
+
+
 def read_tools(path: str | Path) -> list[tuple[int, Tool]]:
     """The distinct tools in a tools array, a file of requests or an MCP `tools/list` result.
 
@@ -105,53 +91,11 @@ def _tools_in(record: Any) -> Any:
 
 
 def check_schema(tool: Tool) -> None:
-    """Refuse the common slips that make a schema unusable, which would be blamed on the model.
+    """Refuse the common slips that make a schema unusable, before any request is spent on it.
 
     The whole metaschema would take milliseconds a tool, and refuse schemas that do work.
     """
-    pending: list[Any] = [parameters_of(tool)]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, list):
-            pending += node
-        elif isinstance(node, dict):
-            if slip := _slip(node):
-                raise InputError(f"the schema of tool {name_of(tool)!r} has {slip}")
-            pending += [node[key] for key in _HOLD_SCHEMAS if key in node]
-            pending += [
-                list(node[key].values()) for key in _NAME_SCHEMAS if isinstance(node.get(key), dict)
-            ]
-
-
-def _slip(node: Json) -> str | None:
-    if re.match(r"\w+://", str(node.get("$ref"))):
-        return f"the remote $ref {node['$ref']!r}, which is never fetched; put it under $defs"
-    named = node.get("type", [])
-    for name in named if isinstance(named, list) else [named]:
-        if name not in _TYPES:
-            return f"the type {name!r}, which is not one of {', '.join(_TYPES)}"
-    for keyword, value in node.items():
-        if not isinstance(value, _SHAPES.get(keyword, object)):
-            return f"{json.dumps(value)[:60]} for `{keyword}`, which JSON Schema does not allow"
-    return None
-
-
-def validator(schema: Json, formats: bool = False) -> "Validator":
-    """A `jsonschema` validator that raises on a remote `$ref` instead of fetching it.
-
-    `format` is only an annotation in JSON Schema, so it is checked on request.
-    """
-    return _validator(json.dumps(schema), formats)
-
-
-@lru_cache(maxsize=1024)
-def _validator(schema_text: str, formats: bool) -> "Validator":
-    # Imported here because jsonschema builds its format checkers on import, which is slow.
-    from jsonschema import Draft202012Validator
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-
-    schema = json.loads(schema_text)
-    draft = validator_for(schema, default=Draft202012Validator)
-    checker = Draft202012Validator.FORMAT_CHECKER if formats else None
-    return draft(schema, registry=Registry(), format_checker=checker)
+    for node in subschemas(parameters_of(tool)):
+        for keyword, value in node.items():
+            if problem := slip(keyword, value):
+                raise InputError(f"the schema of tool {name_of(tool)!r} has {problem}")

@@ -73,7 +73,7 @@ def _stock_gaps(wire: WireFormat, tool: Tool) -> list[Gap]:
     from tooldecode.grammar.check import accepts
     from tooldecode.grammar.stock import stock_tag
 
-    gaps = stock_gaps(wire, Document(parameters_of(tool)))
+    gaps = stock_gaps(wire, Document(parameters_of(tool), as_written=True))
     try:
         accepts(stock_tag(wire.name, [tool]), "")
     except RuntimeError as error:

@@ -46,6 +46,8 @@ def stock_gaps(wire: WireFormat, document: Document) -> list[Gap]:
     for node, argument in visits:
         if not isinstance(node.schema, dict):
             continue
+        if node.schema.get("nullable") is True and "null" not in _types(node.schema):
+            gaps.append(Gap(node.path, "nullable", "blocks", "it is ignored, so null is refused"))
         raw = argument and wire.outline.elements is not None
         if wire.name == "kimi_k3" and node is document.root:
             gaps += _k3_root(node)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tooldecode.base.types import Json
 from tooldecode.runs.store import Run
+from tooldecode.scoring.blame import PARTIES
 from tooldecode.scoring.stats import wilson
 from tooldecode.scoring.verdict import FAILURES, Judgement, judge, tokens_used
 
@@ -51,6 +52,8 @@ def counts(scores: pd.DataFrame) -> Json:
         "attempted": int(scores["attempted"].sum()),
         "valid": int(scores["valid"].sum()),
         "failures": {kind: n for kind in FAILURES if (n := int((scores["failure"] == kind).sum()))},
+        "blame": {party: int((scores["blame"] == party).sum()) for party in PARTIES},
+        "unchecked": int((scores["unchecked"] != "").sum()),
         "with_answer": int(scores["correct"].count()),
         "correct": int(scores["correct"].sum()),
         "k2vv": {
@@ -68,9 +71,11 @@ def summarise(scores: pd.DataFrame, by: str | list[str] = "condition") -> pd.Dat
         totals = counts(group)
         failures = dict.fromkeys(FAILURES, 0) | totals.pop("failures")
         k2vv = totals.pop("k2vv")
+        blame = {f"blame_{party}": n for party, n in totals.pop("blame").items()}
         interval = rate(totals["valid"], totals["attempted"])
         accuracy = {"accuracy": interval["rate"], "low": interval["low"], "high": interval["high"]}
-        rows.append(dict(zip(keys, values, strict=True)) | totals | accuracy | failures | k2vv)
+        labels = dict(zip(keys, values, strict=True))
+        rows.append(labels | totals | accuracy | failures | k2vv | blame)
     return pd.DataFrame(rows)
 
 

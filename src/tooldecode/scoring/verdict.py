@@ -1,28 +1,40 @@
 """The verdict on one reply. docs/metrics.md defines the words."""
 
 import json
+import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from jsonschema.exceptions import SchemaError, ValidationError
 
-from tooldecode.base.tools import name_of, parameters_of, validator
-from tooldecode.base.types import Call, Case, Completion, Json, Tool
-from tooldecode.formats import FORMATS, has_marker, wire_format
-from tooldecode.scoring.answers import matches
+from tooldecode.base.replies import server_fault
+from tooldecode.base.schemas import validator, violations
+from tooldecode.base.tools import declared_tools, name_of, parameters_of
+from tooldecode.base.types import Call, Case, Completion, Json, Tool, text_of
+from tooldecode.runs.bfcl import CATEGORIES
+from tooldecode.scoring import markup
+from tooldecode.scoring.answers import matches, matches_as_bfcl
+from tooldecode.scoring.blame import blame_for_error, blame_for_failure
 
 # A reply's failure is the first of these that applies.
 FAILURES = (
     "truncated",
     "unparsed",
+    "empty",
+    "leaked_marker",
     "unknown_tool",
     "malformed",
+    "disobeyed",
+    "repeated_id",
     "missing_argument",
     "unexpected_argument",
     "wrong_type",
     "wrong_value",
 )
+_SCHEMA_FAILURES = FAILURES[FAILURES.index("missing_argument") :]
 _KEYWORD_FAILURES = {
     "required": "missing_argument",
     "dependentRequired": "missing_argument",
@@ -31,6 +43,8 @@ _KEYWORD_FAILURES = {
     "unevaluatedProperties": "unexpected_argument",
     "type": "wrong_type",
 }
+_BFCL_ID = re.compile(rf"({'|'.join(CATEGORIES)})_[\d-]+")
+_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
 
 Fault = tuple[str, str]  # one of FAILURES, and a message that a model or a person can act on
 
@@ -38,41 +52,62 @@ Fault = tuple[str, str]  # one of FAILURES, and a message that a model or a pers
 @dataclass(frozen=True)
 class Judgement:
     error: bool = False  # the request failed, so nothing else is known
-    attempted: bool = False
+    attempted: bool = False  # neither an error nor a plain answer
     valid: bool = False
     failure: str | None = None
     detail: str = ""
     correct: bool | None = None  # None without an answer key
     finish_tool_calls: bool = False  # K2VV's "called a tool"
     k2vv_valid: bool = False
+    blame: str | None = None  # for an error or a failure: one of `blame.PARTIES`
+    unchecked: str = ""  # the part of a tool's own schema that could not be applied
 
 
 def judge(case: Case, completion: Completion, max_tokens: int | None = None) -> Judgement:
     """`max_tokens` is the limit that was set in place of the request's own."""
-    if completion.error is not None or completion.response is None:
-        return Judgement(error=True, detail=completion.error or "no response")
-    message = message_of(completion)
-    functions = [_object(_object(call).get("function")) for call in tool_calls_of(message)]
-    checked = [check_call(function, case.tools) for function in functions]
-    faults = [fault for _, fault in checked if fault]
-    if _lost_a_call(message, completion.text, parsed_some=bool(functions)):
-        faults.append(("unparsed", "a tool call was written that the parser could not read"))
-    unfinished = faults or (functions and _ends_inside_a_marker(message))
-    if unfinished and _cut_off(case, completion, max_tokens):
-        faults.append(("truncated", "the reply reached the token limit before its call was whole"))
-    failure, detail = _first(faults) if faults else (None, "")
-    calls = [call for call, _ in checked if call]
+    error = completion.error
+    if error is None:
+        error = "no response" if completion.response is None else server_fault(completion.response)
+    if error is not None:
+        return Judgement(error=True, detail=error, blame=blame_for_error(error))
+    message, tools = message_of(completion), declared_tools(case.request)
+    functions = functions_of(completion)
     finished = _choice(completion).get("finish_reason") == "tool_calls"
+    said, unseen = _texts(completion)
+    checked = [_check(function, tools) for function in functions]
+    calls = [call for call, _, _ in checked if call]
+
+    faults = [fault for _, fault, _ in checked if fault]
+    faults += _lost_calls(said, unseen, functions, tools)
+    faults += _leaks(said, functions, calls, case.request)
+    faults += _broken_rules(tool_calls_of(message), functions, case.request)
+    if finished and not functions:
+        faults.append(("unparsed", "the finish reason is tool_calls, but there is no call"))
+    elif not (functions or said.strip() or message.get("refusal") or message.get("audio")):
+        faults.append(("empty", "the reply holds neither text nor a call"))
+    # Whole calls that break a rule of the request would have broken it with more tokens too.
+    unfinished = any(
+        not functions or kind not in ("disobeyed", "repeated_id") for kind, _ in faults
+    )
+    unfinished |= bool(functions) and markup.ends_inside_a_marker(said)
+    if unfinished and _cut_off(case, completion, max_tokens):
+        faults.append(("truncated", "the reply reached the token limit before it was whole"))
+
+    failure, detail = _first(faults) if faults else (None, "")
+    called = [function.get("name") for function in functions]
+    strict = any(tool["function"].get("strict") for tool in tools if name_of(tool) in called)
     return Judgement(
         attempted=bool(functions or faults),
         valid=bool(functions) and not faults,
         failure=failure,
         detail=detail,
-        correct=None if case.answer is None else not faults and matches(calls, case.answer),
+        correct=_correct(case, calls, tools, failure),
         finish_tool_calls=finished,
         k2vv_valid=finished
         and bool(functions)
         and all(_k2vv_accepts(each, case.tools) for each in functions),
+        blame=failure and blame_for_failure(failure, [said, *unseen], finished, strict),
+        unchecked=next((note for _, _, notes in checked for note in notes), ""),
     )
 
 
@@ -92,25 +127,35 @@ def tokens_used(completion: Completion, kind: str) -> int | None:
     return count if isinstance(count, int) else None
 
 
+def functions_of(completion: Completion) -> list[Json]:
+    return [
+        _object(_object(call).get("function")) for call in tool_calls_of(message_of(completion))
+    ]
+
+
 def check_call(function: Json, tools: list[Tool]) -> tuple[Call | None, Fault | None]:
     """A `tool_calls` entry's function as a call that can be executed, or else its fault."""
+    call, fault, _ = _check(function, tools)
+    return (None, fault) if fault else (call, None)
+
+
+def _check(function: Json, tools: list[Tool]) -> tuple[Call | None, Fault | None, list[str]]:
+    """The call if it can be read, its fault, and what could not be checked."""
     name = function.get("name")
     tool = next((tool for tool in tools if name_of(tool) == name), None)
     if tool is None:
-        return None, ("unknown_tool", f"no tool is named {name!r}")
+        return None, ("unknown_tool", f"no tool is named {name!r}"), []
     arguments = function.get("arguments")
     try:
         if isinstance(arguments, str):
             arguments = json.loads(arguments, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
-        return None, ("malformed", f"the arguments are not JSON: {error}")
+        return None, ("malformed", f"the arguments are not JSON: {error}"), []
     if not isinstance(arguments, dict):
-        return None, ("malformed", "the arguments are not a JSON object")
-    try:
-        faults = list(map(_fault, validator(parameters_of(tool)).iter_errors(arguments)))
-    except Exception as error:  # a schema that is itself broken can raise anything
-        faults = [("wrong_value", f"the tool's own schema cannot be applied: {error}")]
-    return (None, _first(faults)) if faults else (Call(name_of(tool), arguments), None)
+        return None, ("malformed", "the arguments are not a JSON object"), []
+    errors, skipped = violations(parameters_of(tool), arguments)
+    notes = [f"the schema of {name!r} has {problem}" for problem in skipped]
+    return Call(name_of(tool), arguments), _first([*map(_fault, errors)]) if errors else None, notes
 
 
 def _fault(error: ValidationError) -> Fault:
@@ -135,18 +180,67 @@ def _first(faults: list[Fault]) -> Fault:
     return min(faults, key=lambda fault: FAILURES.index(fault[0]))
 
 
-def _lost_a_call(message: Json, raw_text: str | None, parsed_some: bool) -> bool:
-    places = [message.get("content")]
-    if not parsed_some:  # a marker in the reasoning before a real call is only a draft of it
-        places += [message.get("reasoning"), message.get("reasoning_content"), raw_text]
-    return any(has_marker(str(place)) for place in places if place)
+def _texts(completion: Completion) -> tuple[str, list[str]]:
+    """What the user would read, and what else the model wrote: its reasoning, and the raw text."""
+    message = message_of(completion)
+    said = text_of(message)
+    unseen = [message.get("reasoning"), message.get("reasoning_content"), completion.text]
+    if thought := _THOUGHT.match(said):  # the server has no reasoning parser
+        said, unseen = said[thought.end() :], [thought[1], *unseen]
+    return said, [str(text) for text in unseen if text]
 
 
-def _ends_inside_a_marker(message: Json) -> bool:
-    """A stand-in spells a marker from several tokens, so the limit can fall inside one."""
-    content = str(message.get("content") or "")
-    markers = (marker for name in FORMATS for marker in wire_format(name).markers)
-    return any(content.endswith(marker[:n]) for marker in markers for n in range(1, len(marker)))
+def _lost_calls(
+    said: str, unseen: list[str], functions: list[Json], tools: list[Tool]
+) -> Iterator[Fault]:
+    names = {name_of(tool) for tool in tools}
+    # Beside a real call, one in the reasoning is its draft, and an unmarked one may be its echo.
+    if any(markup.marked_call(text, names) for text in ([said] if functions else [said, *unseen])):
+        yield "unparsed", "a tool call was written that the parser could not read"
+    elif name := markup.unmarked_call(said, names - {str(each.get("name")) for each in functions}):
+        yield "unparsed", f"a call to {name!r} was written as text, without its markers"
+
+
+def _leaks(said: str, functions: list[Json], calls: list[Call], request: Json) -> Iterator[Fault]:
+    """A marker that the user or a tool's result brought up is data."""
+    written = [[each.get("name") for each in functions], [call.arguments for call in calls]]
+    sources = (turn for turn in request["messages"] if turn.get("role") in ("user", "tool"))
+    if leaks := [*markup.leaks_in_value(written), *markup.leaks_in_text(said)]:
+        given = "".join(map(text_of, sources))
+        yield from (
+            ("leaked_marker", f"the marker {leak!r} leaked into the reply")
+            for leak in leaks
+            if leak not in given
+        )
+
+
+def _broken_rules(entries: list[Any], functions: list[Json], request: Json) -> Iterator[Fault]:
+    choice, allowed = request.get("tool_choice"), None
+    if isinstance(choice, dict):
+        subset = _object(choice.get("allowed_tools", choice))
+        listed = subset["tools"] if isinstance(subset.get("tools"), list) else [choice]
+        allowed = [_object(_object(each).get("function", each)).get("name") for each in listed]
+        choice = subset.get("mode", "required") if any(allowed) else choice.get("type")
+    if choice == "none" and functions:
+        yield "disobeyed", "a call was made, although tool_choice is none"
+    if choice in ("required", "any") and not functions:
+        yield "disobeyed", "no call was made, although tool_choice requires one"
+    for name in (function.get("name") for function in functions):
+        if allowed and any(allowed) and name not in allowed:
+            yield "disobeyed", f"{name!r} was called, which tool_choice does not name"
+    if request.get("parallel_tool_calls") is False and len(functions) > 1:
+        yield "disobeyed", f"{len(functions)} calls were made, although parallel calls are off"
+    ids = Counter(str(each["id"]) for each in map(_object, entries) if each.get("id") is not None)
+    yield from (("repeated_id", f"{n} calls share the id {i!r}") for i, n in ids.items() if n > 1)
+
+
+def _correct(case: Case, calls: list[Call], tools: list[Tool], failure: str | None) -> bool | None:
+    if case.answer is None:
+        return None
+    if _BFCL_ID.fullmatch(case.id):  # some of its keys break their own schemas
+        readable = failure is None or failure in _SCHEMA_FAILURES
+        return readable and matches_as_bfcl(calls, case.answer, tools)
+    return failure is None and matches(calls, case.answer)
 
 
 def _cut_off(case: Case, completion: Completion, max_tokens: int | None) -> bool:
@@ -168,7 +262,7 @@ def _k2vv_accepts(function: Json, tools: list[Tool]) -> bool:
         return (
             bool(schema)
             and _is_a_schema(json.dumps(schema))
-            and validator(schema or {}).is_valid(value)
+            and validator(schema or {}, as_written=True).is_valid(value)
         )
     except Exception:  # K2VV counts whatever goes wrong as a failure
         return False
@@ -179,7 +273,7 @@ def _is_a_schema(text: str) -> bool:
     """`jsonschema.validate`, which K2VV calls, first checks the schema itself."""
     schema = json.loads(text)
     try:
-        validator(schema).check_schema(schema)
+        validator(schema, as_written=True).check_schema(schema)
     except SchemaError:
         return False
     return True

@@ -85,10 +85,7 @@ def _counts(kind: Any, noun: str) -> dict[str, Reader]:
 
 def _bound(lower: bool, exclusive: bool) -> Reader:
     def read(node: Node, value: Any, demand: Demand) -> Reading:
-        if isinstance(value, bool):  # draft 4: a flag on `minimum` or `maximum`
-            return Reading(Number, [Number()], [])
-        flag = node.schema.get("exclusiveMinimum" if lower else "exclusiveMaximum")
-        cut = (value, (exclusive or flag is True) == lower)
+        cut = (value, exclusive == lower)
         above, below = Number(low=cut), Number(high=cut)
         return Reading(Number, [above], [below]) if lower else Reading(Number, [below], [above])
 
@@ -176,7 +173,7 @@ def _properties(node: Node, properties: Json, demand: Demand) -> Reading:
 
 
 def _required(node: Node, names: Any, demand: Demand) -> Reading:
-    names = () if isinstance(names, bool) else tuple(dict.fromkeys(names))
+    names = tuple(dict.fromkeys(names))
     return Reading(Object, [Object(required=names)], [Object(absent=(name,)) for name in names])
 
 

@@ -13,6 +13,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
 
 from tooldecode.base.errors import InputError
+from tooldecode.base.schemas import standardise
 from tooldecode.base.types import Json
 
 MAX_DEPTH = 128  # levels of JSON; an object inside an object takes two
@@ -98,14 +99,16 @@ class Term(NamedTuple):
 
 
 class Document:
-    """A tool's whole schema, checked on the way in."""
+    """A tool's whole schema, checked on the way in. The stock tag reads it `as_written`."""
 
-    def __init__(self, schema: Json) -> None:
+    def __init__(self, schema: Json, as_written: bool = False) -> None:
         _check_size(schema)
         try:
             schema = json.loads(json.dumps(schema, allow_nan=False))  # no dict is shared now
         except (TypeError, ValueError) as error:
             raise InputError(f"the schema is not JSON: {error}.") from None
+        if not as_written:
+            standardise(schema)
         self.paths = {id(value): path for value, path in _containers(schema, "$")}
         self.nodes: dict[int, Node] = {}
         self.specification = specification_with(str(schema.get("$schema")), default=DRAFT202012)

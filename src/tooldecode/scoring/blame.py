@@ -1,0 +1,55 @@
+"""Whose fault a broken reply is, and the usual cure."""
+
+import re
+
+from tooldecode.scoring import markup
+
+PARTIES = ("model", "server", "request", "unknown")
+
+_GRAMMAR = "Constrain decoding: vLLM's --tool-strict-level parameter, or our tag."
+_PARSER = "--tool-call-parser, or the profile's format, must be the model's own."
+# By party, and then by kind where that changes the advice.
+_CURES = {
+    ("model", ""): _GRAMMAR,
+    ("server", ""): "The tool is strict, so the server should have enforced its schema.",
+    ("server", "error"): "Read the server's log. Resuming the run asks again.",
+    ("server", "unparsed"): f"Start vLLM with --enable-auto-tool-choice. {_PARSER}",
+    ("server", "leaked_marker"): f"{_PARSER} If it is, upgrade the server.",
+    ("server", "disobeyed"): "The server ignores a field: `tooldecode qualify` shows which.",
+    ("server", "repeated_id"): "Upgrade the server, or renumber the calls in the client.",
+    ("request", "error"): "Check the model's name, the API key, the tools and the context length.",
+    ("request", "truncated"): "Raise max_tokens: a thinking model needs thousands.",
+    ("unknown", "unparsed"): f"The model forgot its markers, or they were not parsed: {_PARSER}",
+    ("unknown", "empty"): "Check --reasoning-parser and the chat template, then the raw tokens.",
+}
+_PARTY_OF = {
+    "truncated": "request",
+    "empty": "unknown",
+    "leaked_marker": "server",
+    "disobeyed": "server",
+    "repeated_id": "server",
+}
+# Any 4xx but a time-out and a rate limit, or a request that no tag or prompt could be made for.
+_REFUSED = re.compile(
+    r"(HTTP|Error code:?|status) 4(?!08|29|99)\d\d|^Tool '|^Two tools|context (length|window)"
+)
+
+
+def blame_for_error(error: str) -> str:
+    return "request" if _REFUSED.search(error) else "server"
+
+
+def blame_for_failure(failure: str, texts: list[str], finished: bool, strict: bool) -> str:
+    """`finished`: the server reported a call. `strict`: it was asked to enforce the schema."""
+    if failure != "unparsed":
+        return _PARTY_OF.get(failure, "server" if strict else "model")
+    if any(map(markup.is_well_formed, texts)):
+        return "server"
+    if any(markup.marked_call(text, ()) for text in texts):
+        return "model"
+    return "server" if finished else "unknown"
+
+
+def cure(party: str, kind: str) -> str:
+    """`kind` is a failure, or "error"."""
+    return _CURES.get((party, kind)) or _CURES[party, ""]
