@@ -31,7 +31,7 @@ _PARTY_OF = {
 }
 # Any 4xx but a time-out and a rate limit, or a request that no tag or prompt could be made for.
 _REFUSED = re.compile(
-    r"(HTTP|Error code:?|status) 4(?!08|29|99)\d\d|^Tool '|^Two tools|context (length|window)"
+    r"(HTTP|Error code:?|status) 4(?!08|29|99)\d\d|^(no tag for|Tool ')|context (length|window)"
 )
 
 
