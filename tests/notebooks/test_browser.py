@@ -29,6 +29,7 @@ def address(tmp_path):
     token = secrets.token_hex()
     homes = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
     settings = {"JUPYTER_TOKEN": token, "TOOLDECODE_PROFILE": "tiny"}
+    settings["TOOLDECODE_WORKSPACE"] = str(tmp_path)
     flags = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
         "--LabApp.news_url=None",
@@ -56,7 +57,7 @@ def contrast(element):
     return lightest - darkest
 
 
-def test_run_all_then_step_through_a_call_in_both_themes(address):
+def test_run_all_then_step_through_a_call_in_both_themes(address, tmp_path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=BROWSER)
         page = browser.new_page(viewport={"width": 1200, "height": 900})
@@ -70,6 +71,8 @@ def test_run_all_then_step_through_a_call_in_both_themes(address):
         outputs = [(n, out) for n, cell in enumerate(cells) for out in cell.get("outputs", [])]
         assert [out for _, out in outputs if "ename" in out or out.get("name") == "stderr"] == []
         assert "The answer appears here" not in json.dumps(cells)
+        # A rerun clears stale files by this list, so JupyterLab must have named the notebook.
+        assert (tmp_path / "figures/tiny/.exported" / NOTEBOOK).with_suffix(".sha256").exists()
 
         index = next(n for n, out in reversed(outputs) if "widget-view" in str(out.get("data")))
         page.evaluate(f"{panel}.content.scrollToItem({index}, 'center')")

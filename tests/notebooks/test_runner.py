@@ -7,18 +7,23 @@ import sys
 import nbformat
 import psutil
 import pytest
+from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_notebook
 
 from tooldecode.base.paths import packaged
 from tooldecode.cli import main
+from tooldecode.cli.notebooks.plan import plan
 
-COMMAND = [sys.executable, "-m", "tooldecode", "notebooks", "--profile", "tiny"]
+COMMAND = [sys.executable, "-m", "tooldecode", "notebooks"]
+TINY = ["--profile", "tiny"]
+LAB = "from tooldecode import Lab\nlab = Lab(PROFILE)\nanswer = lab.opening()"
 
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TOOLDECODE_WORKSPACE", raising=False)
+    monkeypatch.delenv("TOOLDECODE_PROFILE", raising=False)
     (tmp_path / "notebooks").mkdir()
 
     def write(name, *cells):
@@ -39,7 +44,7 @@ def test_an_edited_copy_is_run_and_kept_and_a_failure_spares_the_rest(write, tmp
     )
     before = edited.read_bytes()
     write("00_broken", "1 / 0")
-    done = subprocess.run([*COMMAND, "0", "01"], capture_output=True, text=True)
+    done = subprocess.run([*COMMAND, *TINY, "0", "01"], capture_output=True, text=True)
 
     assert done.returncode == 1
     assert "ZeroDivisionError" in done.stderr and "Failed: 00_broken" in done.stderr
@@ -48,17 +53,56 @@ def test_an_edited_copy_is_run_and_kept_and_a_failure_spares_the_rest(write, tmp
     executed = nbformat.read(tmp_path / "figures/tiny/01_wire_formats.executed.ipynb", 4)
     outputs = [output for cell in executed.cells for output in cell.outputs]
     assert [output.data["text/markdown"] for output in outputs] == ["45 on tiny"]
-    assert "45 on tiny" in (tmp_path / "figures/tiny/report.html").read_text()
+    broken, whole = summaries(tmp_path / "figures/tiny")
+    assert "failed. ZeroDivisionError: division by zero" in broken
+    assert "45 on tiny" in whole and "failed" not in whole
     for shipped in packaged("notebooks").glob("*.ipynb"):
         assert (tmp_path / "notebooks" / shipped.name).exists()
 
 
-def test_bad_input_inside_a_notebook_is_one_message(write):
-    write("mine", "from tooldecode import wire_format\nwire_format('kimi')")
-    done = subprocess.run([*COMMAND, "mine"], capture_output=True, text=True)
+def summaries(folder):
+    page = BeautifulSoup((folder / "report.html").read_text(), "html.parser")
+    return [summary.get_text() for summary in page.select("nav > div")]
+
+
+def test_bad_input_is_one_message_and_loses_only_its_notebook(write, tmp_path):
+    for name in "ab":
+        write(name, "PROFILE = 'tinny'", LAB)
+    write("c", "import os\nopen('went on', 'w').close()\nos._exit(1)")
+    done = subprocess.run([*COMMAND, *"abc"], capture_output=True, text=True)
+
     assert done.returncode == 2
-    assert done.stderr.splitlines()[-1].startswith("tooldecode: Unknown wire format 'kimi'")
-    assert "Traceback" not in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("tooldecode: Unknown profile 'tinny'")
+    assert done.stderr.count("tinny") == 1 and "Traceback" not in done.stderr
+    assert (tmp_path / "notebooks/went on").exists()
+    a, _, c = summaries(tmp_path / "figures/cpu")
+    assert "failed. Unknown profile 'tinny'" in a and "kernel died" in c
+    (error,) = nbformat.read(tmp_path / "figures/cpu/a.executed.ipynb", 4).cells[1].outputs
+    assert error.traceback == [f"InputError: {error.evalue}"]
+
+
+def test_the_cell_outranks_the_default_and_outputs_follow_the_profile(write, tmp_path, monkeypatch):
+    (tmp_path / "profiles").mkdir()
+    (tmp_path / "profiles/mine.toml").write_text('model = "m"\nformats = ["hermes"]')
+    monkeypatch.chdir(tmp_path / "profiles")
+    monkeypatch.setenv("TOOLDECODE_WORKSPACE", str(tmp_path))
+    monkeypatch.setenv("TOOLDECODE_PROFILE", "mine.toml")
+    write("own", "PROFILE = 'TINY'.lower()", LAB, "answer.say(lab.profile.name + '!')")
+    write("default", "PROFILE = None", LAB, "answer.say(lab.profile.name + '!')")
+    subprocess.run([*COMMAND, "own", "default"], check=True)
+    for name in ("tiny", "mine"):
+        (summary,) = summaries(tmp_path / "figures" / name)
+        assert f"{name}!" in summary
+
+
+@pytest.mark.parametrize(
+    ("asked", "own", "order"),
+    [("cpu-vllm", "tiny", "ba"), ("tiny", "cpu-vllm", "ab"), (None, "cpu-vllm", "ba")],
+)
+def test_a_notebook_that_restarts_vllm_runs_last(asked, own, order):
+    notebooks = {name: new_notebook(cells=[new_code_cell(f'PROFILE = "{own}"')]) for name in "ab"}
+    notebooks["a"].cells[0].metadata.tags = ["restarts-server"]
+    assert "".join(plan(notebooks, asked)) == order
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -28,6 +29,7 @@ PLOT = Plot(
     "the slide's included, and has to be wrapped",
     caption="The method.",
     provenance="Measured live",
+    model="granite-4.0-350m",
 )
 
 
@@ -43,7 +45,7 @@ def contents(folder):
 @pytest.mark.filterwarnings("error")  # such as a glyph that the font lacks
 def test_the_same_data_gives_the_same_bytes(folder, tmp_path):
     PLOT.save(tmp_path, "calls")
-    assert len(contents(folder)) == 3 * 3 + 2
+    assert len(contents(folder)) == 5 * 3 + 4
     assert contents(tmp_path) == contents(folder)
 
 
@@ -68,6 +70,18 @@ def test_nothing_runs_off_the_page(folder, size):
     assert image.width == {"blog": 1400, "paper": 1050, "slide": 1920}[size]
     left, top, right, bottom = image.point(lambda shade: 255 - shade).getbbox()
     assert min(left, top, image.width - right, image.height - bottom) >= 4
+
+
+@pytest.mark.parametrize(("place", "width"), [("bare", 1400), ("bare/paper", 1050)])
+def test_a_bare_figure_keeps_the_model_and_has_no_title_footer_or_band(folder, place, width):
+    svg = (folder / place / "calls.svg").read_text()
+    assert PLOT.model in svg and "From $1" not in svg and "Measured live" not in svg
+    ink = np.asarray(Image.open(folder / place / "calls.png").convert("L")) < 250
+    rows = np.flatnonzero(ink.any(axis=1))
+    blank = np.diff([-1, *rows, len(ink)]) - 1
+    assert ink.shape[1] == width and min(blank[0], blank[-1]) > 0 and blank.max() < 25
+    text = (folder / "bare/calls.txt").read_text()
+    assert text == f"{PLOT.title}. The method.\n\nMeasured live\n"
 
 
 def test_a_tall_stack_of_panels_stays_readable_on_a_slide(tmp_path):

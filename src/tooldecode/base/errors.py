@@ -3,9 +3,15 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from tooldecode.base.redact import redact
+
 
 class InputError(ValueError):
     """Bad input or set-up. The command line prints the message alone and exits with 2."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of the traceback."""
+        return [f"InputError: {redact(str(self))}"]
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -5,6 +5,7 @@ from tooldecode.display.comparison import overlay
 from tooldecode.display.parts import panel_for_each
 from tooldecode.display.plots import plot_bars, plot_grid, plot_lines, plot_points
 from tooldecode.display.rates import plot_rates
+from tooldecode.display.redrawing import redraw
 from tooldecode.display.style import CONDITION_NAMES, styled
 from tooldecode.display.tokens import chips, token_chips
 from tooldecode.scoring.scores import change_text, rate, rate_text
@@ -25,6 +26,7 @@ __all__ = [
     "plot_rates",
     "rate",
     "rate_text",
+    "redraw",
     "styled",
     "token_chips",
 ]

@@ -1,24 +1,35 @@
 """Draw a figure at the sizes that write-ups need, and save it with its numbers and caption."""
 
+import hashlib
+import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
+from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
+from fontTools import subset
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullLocator
+from matplotlib.transforms import Bbox
 
 from tooldecode.base import escape
+from tooldecode.base.types import Json
+from tooldecode.display.recipes import to_recipe
+from tooldecode.display.sheets import column_kinds
 from tooldecode.display.style import GREY, label, styled
-from tooldecode.display.tables import to_csv
+from tooldecode.display.tables import flat, to_csv, to_html
 
 Draw = Callable[[pd.DataFrame, Any], object]  # (data, an Axes or a list of them)
 
@@ -37,6 +48,7 @@ SIZES = {
     "paper": Size(width=3.5, font=6.5, dpi=300, narrow=True),
     "slide": Size(width=40 / 3, font=18, dpi=144, height=7.5),  # 1920 x 1080 px
 }
+BARE, RECIPE = "bare", ".figure.json"
 # Matplotlib stamps files with the time unless told not to.
 _METADATA: dict[str, Any] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
@@ -58,21 +70,58 @@ class Plot:
     stack: bool = False
     share: Literal["x", "y"] | None = None
     height: float = 0.5  # of one row of panels, as a share of the blog width
+    model: str = ""  # stays on the bare export, which has no footer
 
     def save(self, folder: Path, name: str) -> Path:
         """Write every size and format, and return the path of the blog-sized PNG."""
+        return self.export(folder, name)[0]
+
+    def export(self, folder: Path, name: str) -> list[Path]:
+        """As `save`, but return every file."""
+        files = []
         for size_name, size in SIZES.items():
-            place = folder if size_name == "blog" else folder / size_name
-            place.mkdir(parents=True, exist_ok=True)
             with styled(self._font(size)):
-                figure = self._figure(size)
-                for suffix, metadata in _METADATA.items():
-                    figure.savefig(place / f"{name}.{suffix}", dpi=size.dpi, metadata=metadata)
-        title, provenance = escape.markdown(self.title), escape.markdown(self.provenance)
-        caption = f"**{title.rstrip('.')}.** {self.caption}\n\n{provenance}\n"
-        (folder / f"{name}.caption.md").write_text(caption, encoding="utf-8")
-        (folder / f"{name}.csv").write_text(to_csv(self.data), encoding="utf-8")
-        return folder / f"{name}.png"
+                figure, texts = self._figure(size)
+                files += _write(figure, _place(folder, size_name), name)
+                if size.height is None:  # a slide's shape is fixed, so it cannot be cropped
+                    for text in texts:
+                        text.remove()
+                    crop = self._crop(figure, size)
+                    files += _write(figure, _place(folder / BARE, size_name), name, crop)
+        finding, provenance = self.title.rstrip("."), escape.markdown(self.provenance)
+        marked = f"**{escape.markdown(finding)}.** {self.caption}\n\n{provenance}\n"
+        plain = f"{finding}. {self.caption}\n\n{self.provenance}\n"
+        notes = {
+            f"{name}.caption.md": marked,
+            f"{BARE}/{name}.txt": escape.visible(plain),
+            f"{name}.csv": to_csv(self.data),
+            f"{name}{RECIPE}": json.dumps(self._recipe(), indent=2, default=np.generic.item) + "\n",
+        }
+        for file, note in notes.items():
+            (folder / file).write_text(note, encoding="utf-8")
+        return files + [folder / file for file in notes]
+
+    def _recipe(self) -> Json:
+        """What `redraw` needs beside the CSV."""
+        table = flat(self.data)
+        index = table.columns[: table.shape[1] - self.data.shape[1]]
+        return (
+            {"draw": to_recipe(self.draw)}
+            | {key: getattr(self, key) for key in DETAILS}
+            | {"columns": column_kinds(table), "index": list(map(str, index))}
+            | {"checksum": checksum(table)}
+        )
+
+    def _crop(self, figure: Figure, size: Size) -> Bbox:
+        """Name the model above the plot, and give the box around both, in inches."""
+        em = size.font / 72
+        if self.model:
+            lines = _wrap(label(self.model), (size.width / em - 2 * _MARGIN) / _NOTE, "normal")
+            x, y = _MARGIN * em, figure.get_tightbbox().y1 + 0.3 * em
+            style: dict[str, Any] = {"size": _NOTE * size.font, "color": GREY, "va": "bottom"}
+            figure.text(x / size.width, y / figure.get_figheight(), "\n".join(lines), **style)
+        ink = figure.get_tightbbox().padded(0.3 * em)
+        return Bbox([(0, round(ink.y0, 2)), (size.width, round(ink.y1, 2))])
 
     def _font(self, size: Size) -> float:
         """The size's own font, or a smaller one where a tall figure must fit a fixed height."""
@@ -108,7 +157,7 @@ class Plot:
             len(note) * _NOTE * _LEADING + 1.5 * _MARGIN,
         )
 
-    def _figure(self, size: Size) -> Figure:
+    def _figure(self, size: Size) -> tuple[Figure, list[Text]]:
         font = self._font(size)
         em = font / 72
         width = size.width / em
@@ -131,8 +180,10 @@ class Plot:
 
         title, note = ("\n".join(lines) for lines in self._wrapped(width))
         left, edge = _MARGIN / width, _MARGIN / height
-        figure.text(left, 1 - edge, title, va="top", size=_TITLE * font, weight="bold")
-        figure.text(left, edge, note, va="bottom", size=_NOTE * font, color=GREY)
+        texts = [
+            figure.text(left, 1 - edge, title, va="top", size=_TITLE * font, weight="bold"),
+            figure.text(left, edge, note, va="bottom", size=_NOTE * font, color=GREY),
+        ]
         # Laid out once here; an engine attached to the figure would redo it for each format.
         plot_area = (left / 2, below / height, 1 - left, 1 - (above + below) / height)
         gaps: dict[str, Any] = {"w_pad": 0.4 * em, "h_pad": 0.3 * em, "hspace": 0.06}
@@ -142,7 +193,30 @@ class Plot:
             x, y, wide, tall = (round(n, 6) for n in ax.get_position(original=True).bounds)
             ax.set_position((x, y, wide, tall))
             _thin_log_ticks(ax, gap=0.2 * em * size.dpi)
-        return figure
+        return figure, texts
+
+
+DETAILS = [field.name for field in fields(Plot) if field.name not in ("draw", "data")]
+
+
+def checksum(data: pd.DataFrame) -> str:
+    """Of the rounded numbers, since a spreadsheet drops the last digits of those it saves."""
+    return hashlib.sha256(to_html(data).encode()).hexdigest()[:16]
+
+
+def _place(folder: Path, size_name: str) -> Path:
+    return folder if size_name == "blog" else folder / size_name
+
+
+def _write(figure: Figure, folder: Path, name: str, crop: Bbox | None = None) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {folder / f"{name}.{suffix}": metadata for suffix, metadata in _METADATA.items()}
+    # Most of a PDF's time would go on subsetting the font's layout tables, which no reader uses.
+    dropped = [*subset.Options().drop_tables, "GSUB", "GPOS", "GDEF", "MATH", "kern"]
+    with patch.object(subset, "Options", partial(subset.Options, drop_tables=dropped)):
+        for path, metadata in files.items():
+            figure.savefig(path, dpi=figure.dpi, metadata=metadata, bbox_inches=crop)
+    return list(files)
 
 
 def _wrap(text: str, room: float, weight: str) -> list[str]:

@@ -15,17 +15,28 @@ from tooldecode.base import escape
 _WRAP = 32  # characters in a LaTeX cell
 
 
-def save_table(frame: pd.DataFrame, folder: Path, name: str, caption: str = "") -> None:
+def save_table(frame: pd.DataFrame, folder: Path, name: str, caption: str = "") -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    texts = {"md": to_markdown(frame, caption), "tex": to_latex(frame, caption)}
-    for suffix, text in (texts | {"csv": to_csv(frame)}).items():
-        (folder / f"{name}.{suffix}").write_text(text, encoding="utf-8")
+    texts = {
+        folder / f"{name}.md": to_markdown(frame, caption),
+        folder / f"{name}.tex": to_latex(frame, caption),
+        folder / f"{name}.csv": to_csv(frame),
+    }
+    for path, text in texts.items():
+        path.write_text(text, encoding="utf-8")
+    return list(texts)
 
 
 def to_csv(frame: pd.DataFrame) -> str:
     out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows(_rows(frame, escape.spreadsheet, str))
+    csv.writer(out, lineterminator="\n").writerows(_rows(frame, csv_field, str))
     return out.getvalue()
+
+
+def csv_field(text: str) -> str:
+    """A formula gets an apostrophe, even one that has some already, so that it can be read back."""
+    bare = text.lstrip("'")
+    return text[: len(text) - len(bare)] + escape.spreadsheet(bare)
 
 
 def to_markdown(frame: pd.DataFrame, caption: str = "") -> str:
@@ -77,7 +88,7 @@ def _html_text(text: str) -> str:
     return html.escape(escape.visible(text)).replace("\n", "<br>")
 
 
-def _flat(frame: pd.DataFrame) -> pd.DataFrame:
+def flat(frame: pd.DataFrame) -> pd.DataFrame:
     """Labels in the index become columns; a plain row count is dropped."""
     if any(frame.index.names):
         return frame.reset_index(allow_duplicates=True)
@@ -87,7 +98,7 @@ def _flat(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _numeric(frame: pd.DataFrame) -> list[bool]:
-    return [is_numeric_dtype(kind) and not is_bool_dtype(kind) for kind in _flat(frame).dtypes]
+    return [is_numeric_dtype(kind) and not is_bool_dtype(kind) for kind in flat(frame).dtypes]
 
 
 def rounded(value: float) -> str:
@@ -104,7 +115,7 @@ def _rows(
             return ""
         return number(float(value)) if is_float(value) else escaped(str(value))
 
-    flat = _flat(frame)
-    names: list[Any] = list(flat.columns)
+    table = flat(frame)
+    names: list[Any] = list(table.columns)
     header = [" ".join(map(str, n)).strip() if isinstance(n, tuple) else n for n in names]
-    return [list(map(text, row)) for row in [header, *flat.itertuples(index=False, name=None)]]
+    return [list(map(text, row)) for row in [header, *table.itertuples(index=False, name=None)]]

@@ -1,9 +1,14 @@
 """Execute the notebooks, and write their figures and an HTML report to figures/<profile>/."""
 
 import argparse
-import os
 import sys
 import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tooldecode.base.errors import InputError
+from tooldecode.base.paths import workspace
+from tooldecode.base.redact import redact
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "names", nargs="*", metavar="NAME", help="a notebook's name or number (default: all)"
     )
     parser.add_argument(
-        "--profile", help="a shipped profile or a TOML file (default: $TOOLDECODE_PROFILE, or cpu)"
+        "--profile",
+        help="a shipped profile or a TOML file "
+        "(default: the notebook's PROFILE, then $TOOLDECODE_PROFILE, then cpu)",
     )
     parser.add_argument(
         "--in-place", action="store_true", help="also save the outputs into the notebooks"
@@ -23,32 +30,44 @@ def run(args: argparse.Namespace) -> int:
     from nbclient.exceptions import CellExecutionError, DeadKernelError
 
     from tooldecode.cli.notebooks.execute import execute, find_notebooks, read_notebook
+    from tooldecode.cli.notebooks.plan import plan
     from tooldecode.cli.notebooks.report import EXECUTED, write_report
-    from tooldecode.lab import Lab
-    from tooldecode.runs.profiles import DEFAULT_PROFILE, profile_path
+    from tooldecode.display.page import FOLDER_LOG, NOTEBOOK
+    from tooldecode.engines.shared import kept_across_kernels
+    from tooldecode.runs.profiles import profile_path
 
-    chosen = args.profile or os.environ.get("TOOLDECODE_PROFILE") or DEFAULT_PROFILE
-    profile = str(profile_path(chosen))  # in full, because kernels start in another folder
-    folder = Lab(profile).folder
+    asked = args.profile and str(profile_path(args.profile))  # kernels start in another folder
     notebooks = {path: read_notebook(path) for path in find_notebooks(args.names)}
-    folder.mkdir(parents=True, exist_ok=True)
+    profiles = plan(notebooks, asked)
 
-    failed = []
-    for number, (path, notebook) in enumerate(notebooks.items(), 1):
-        print(f"[{number}/{len(notebooks)}] {path.stem} on {folder.name}", file=sys.stderr)
-        start = time.monotonic()
-        try:
-            execute(notebook, path.parent, profile)
-        except (CellExecutionError, DeadKernelError) as error:
-            print(error, file=sys.stderr)
-            failed.append(path.stem)
-        else:
-            print(f"{path.stem} took {time.monotonic() - start:.0f} s", file=sys.stderr)
-            if args.in_place:
-                nbformat.write(notebook, path)
-        nbformat.write(notebook, folder / f"{path.stem}{EXECUTED}")
+    folders, failures = [], {}
+    with kept_across_kernels(), TemporaryDirectory() as scratch:
+        for number, (path, profile) in enumerate(profiles.items(), 1):
+            print(f"[{number}/{len(profiles)}] {path.stem} on {profile.name}", file=sys.stderr)
+            notebook, start, log = notebooks[path], time.monotonic(), Path(scratch, str(number))
+            try:
+                execute(notebook, path.parent, asked, {NOTEBOOK: str(path), FOLDER_LOG: str(log)})
+            except (InputError, CellExecutionError, DeadKernelError) as error:
+                failures[path.stem] = error
+                if not isinstance(error, InputError):
+                    print(redact(str(error)), file=sys.stderr)
+            else:
+                if args.in_place:
+                    nbformat.write(notebook, path)
+            ended = "failed after" if path.stem in failures else "took"
+            print(f"{path.stem} {ended} {time.monotonic() - start:.0f} s", file=sys.stderr)
 
-    print(f"Figures: {folder}\nReport:  {write_report(folder)}")
-    if failed:
-        print(f"Failed: {', '.join(failed)}", file=sys.stderr)
-    return 1 if failed else 0
+            folder = workspace() / "figures" / profile.name
+            if log.exists():  # the notebook's Lab knows better
+                folder = Path(log.read_text(encoding="utf-8").splitlines()[-1])
+            folder.mkdir(parents=True, exist_ok=True)
+            nbformat.write(notebook, folder / f"{path.stem}{EXECUTED}")
+            folders.append(folder)
+
+    for folder in dict.fromkeys(folders):
+        print(f"Figures: {folder}\nReport:  {write_report(folder)}")
+    if failures:
+        print(f"Failed: {', '.join(failures)}", file=sys.stderr)
+    if causes := [str(error) for error in failures.values() if isinstance(error, InputError)]:
+        raise InputError("\n".join(dict.fromkeys(causes)))
+    return 1 if failures else 0

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,10 @@ from nbformat import NotebookNode
 from tooldecode.base import paths
 from tooldecode.base.errors import InputError, unknown
 from tooldecode.base.files import read_text
+from tooldecode.base.redact import redact
 from tooldecode.lab import CHOSEN_PROFILE
+
+FAILURE = "tooldecode_failure"  # in the metadata of a notebook that failed: the cause
 
 # Progress bars and warnings belong on the terminal, not in the saved notebook.
 _KERNEL_ARGUMENTS = [
@@ -63,19 +66,35 @@ def read_notebook(path: Path) -> NotebookNode:
         raise InputError(f"{path}: not a notebook: {error}") from None
 
 
-def execute(notebook: NotebookNode, folder: Path, profile: str) -> None:
-    """Replace the outputs of `notebook`. If a cell fails, those before it keep theirs."""
+def execute(
+    notebook: NotebookNode, folder: Path, profile: str | None, settings: Mapping[str, str] = {}
+) -> None:
+    """Replace the outputs of `notebook`. If a cell fails, those before it keep theirs.
+
+    `profile` outranks the notebook's own, and `settings` are added to the kernel's environment.
+    """
+    kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
+    language = {"name": "python", "pygments_lexer": "ipython3"}
+    about: dict[str, Any] = {"kernelspec": kernel, "language_info": language}
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.update(outputs=[], execution_count=None)
-    settings = {CHOSEN_PROFILE: profile, "TOOLDECODE_WORKSPACE": str(paths.workspace())}
+    own = {CHOSEN_PROFILE: profile or "", "TOOLDECODE_WORKSPACE": str(paths.workspace())}
+    if (default := Path(os.environ.get("TOOLDECODE_PROFILE", ""))).is_file():
+        own["TOOLDECODE_PROFILE"] = str(default.resolve())  # the kernel starts in another folder
     try:
-        asyncio.run(_run_cells(notebook, folder, os.environ | settings))
+        asyncio.run(_run_cells(notebook, folder, {**os.environ, **own, **settings}))
     except CellExecutionError as error:
-        if error.ename == InputError.__name__:
+        is_bad_input = error.ename == InputError.__name__
+        about[FAILURE] = redact(error.evalue if is_bad_input else f"{error.ename}: {error.evalue}")
+        if is_bad_input:
             raise InputError(error.evalue) from None
         raise
+    except DeadKernelError:
+        about[FAILURE] = "Its kernel died, perhaps for lack of memory."
+        raise
     finally:
+        notebook.metadata = nbformat.from_dict(about)  # with nothing of this machine's
         _tidy(notebook)
 
 
@@ -113,10 +132,7 @@ async def _run_cells(notebook: NotebookNode, folder: Path, environment: dict[str
 
 
 def _tidy(notebook: NotebookNode) -> None:
-    """Drop what belongs to one machine or needs a live kernel."""
-    kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
-    language = {"name": "python", "pygments_lexer": "ipython3"}
-    notebook.metadata = nbformat.from_dict({"kernelspec": kernel, "language_info": language})
+    """Drop what needs a live kernel."""
     note: Any = {"text/markdown": "*Run this notebook in JupyterLab to use the control here.*"}
     for cell in notebook.cells:
         cell.metadata.pop("execution", None)

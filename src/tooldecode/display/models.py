@@ -1,0 +1,33 @@
+"""The models that a figure's footer names, for the export that has no footer."""
+
+import re
+from itertools import pairwise
+
+from tooldecode.formats import FORMATS
+from tooldecode.runs.provenance import listed, short_name
+
+_STAND_IN = "stand-in prompted into"
+_ENGINE = re.compile(r"(local engine|vLLM|endpoint)\b")
+
+
+def models_named(provenance: str, own: str = "") -> str:
+    """Those that `target_facts` wrote, and the profile's `own` where it stands as a fact.
+
+    A footer is plain text, which notebooks join and edit. In it, models come just before their
+    wire formats or, if they have none, their engine.
+    """
+    found = []
+    for fact, after in pairwise([*provenance.split(" · "), ""]):
+        # A phrase or a plain word, such as "Recorded", is no model's id.
+        are_ids = not any(re.search(r"\s|^[A-Z]?$|^[A-Z][a-z]+$", n) for n in fact.split(", "))
+        is_placed = _are_formats(after) or after.startswith(_STAND_IN) or _ENGINE.match(after)
+        if (are_ids and is_placed and not _are_formats(fact)) or fact in (own, short_name(own)):
+            found.append(short_name(fact))
+    caveat = ""
+    if stand_in := re.search(f"{_STAND_IN} [\\w, ]+\\w", provenance):
+        caveat = f" ({stand_in[0]})"
+    return listed(found) and listed(found) + caveat
+
+
+def _are_formats(fact: str) -> bool:
+    return set(fact.split(", ")) <= set(FORMATS)

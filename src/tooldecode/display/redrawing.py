@@ -1,0 +1,69 @@
+"""An exported figure drawn again from its CSV."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from IPython import get_ipython
+
+from tooldecode.base.errors import InputError, unknown
+from tooldecode.base.files import read_text
+from tooldecode.base.paths import locate
+from tooldecode.base.types import Json
+from tooldecode.display import recipes, sheets
+from tooldecode.display.export import DETAILS, RECIPE, Draw, Plot, checksum
+from tooldecode.display.page import show
+from tooldecode.runs.provenance import footer
+
+
+def redraw(
+    csv: str | Path, draw: Draw | None = None, out: str | Path | None = None, **details: Any
+) -> Path:
+    """Export a figure again from its CSV, into `out` or `redrawn/` beside it. Returns the PNG.
+
+    `details` replace those of `Lab.figure`, such as `title`. A `draw` of your own is not stored,
+    so pass it again.
+    """
+    for key in details.keys() - DETAILS:
+        raise unknown("option", key, DETAILS)
+    path = locate(csv)
+    path = path.with_suffix(".csv") if path.suffix in (".png", ".svg", ".pdf") else path
+    stored, draw = _recipe(path, draw)
+    data = sheets.read_csv(path, stored.get("columns", {}))
+    fields = {"title": path.stem, "caption": "", "provenance": ""}
+    fields |= {key: stored[key] for key in DETAILS if key in stored}
+    if stored and checksum(data) != stored.get("checksum"):
+        fields["provenance"] = footer("Redrawn from edited numbers", fields["provenance"])
+    folder = Path(out).expanduser() if out else path.parent / "redrawn"
+    try:
+        if by := (stored.get("draw") or {}).get("panel_for_each"):
+            details = {"panels": data[by].nunique()} | details
+        if index := stored.get("index"):
+            data = data.set_index(index).rename_axis([name or None for name in index])
+        plot = Plot(draw, data, **fields | details)
+        png = plot.save(folder, path.stem)
+    except (KeyError, AttributeError, TypeError, ValueError) as error:
+        lost = ", ".join(name for name in stored.get("columns", ()) if name not in data)
+        advice = f"It has lost: {lost}" if lost else "If a panel came or went, pass `panels`"
+        raise InputError(f"{path} cannot be drawn ({error}). {advice}.") from error
+    if get_ipython():
+        show(plot, png)
+    return png
+
+
+def _recipe(csv: Path, draw: Draw | None) -> tuple[Json, Draw]:
+    """A copy of NAME.csv, such as `NAME edited.csv`, is drawn as NAME was."""
+    read_text(csv)  # a missing CSV is the cause to name, rather than its missing recipe
+    files = {file.name.removesuffix(RECIPE): file for file in csv.parent.glob(f"*{RECIPE}")}
+    name = max(filter(csv.stem.startswith, files), key=len, default=None)
+    if name is None:
+        if draw is None:
+            raise InputError(f"{csv}: no {csv.stem}{RECIPE} says how it is drawn. Pass `draw`.")
+        return {}, draw
+    try:
+        stored = json.loads(read_text(files[name]))
+        if stored["draw"] is None and draw is None:
+            raise LookupError("it was drawn by a function of your own")
+        return stored, draw or recipes.from_recipe(stored["draw"])
+    except (LookupError, ImportError, TypeError, ValueError) as error:
+        raise InputError(f"{files[name]}: {error}. Pass `draw`.") from None
