@@ -41,6 +41,11 @@ RESPONSES = {
     "u": response(content='<tool_call>\n{"name": weather'),
     "n": response(content="No."),
     "e": None,
+    "z": response(content=""),
+    "x": response(content="Looking", finish="error"),
+    "d": response('{"city": "Oslo", "days": 2}'),
+    "p": response('{"city": "Oslo"}', '{"city": "Rome"}'),
+    "s": response('{"city": "Oslo"}', finish="stop"),
 }
 ANSWER = [{"weather": {"city": ["Oslo"]}}]
 

@@ -1,21 +1,27 @@
 import json
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from runs.made import ANSWER, k2vv_rows, run_of, write_lines
-from scipy.stats import binomtest
 
+from tooldecode import load_run
 from tooldecode.base.errors import InputError
 from tooldecode.cli import main
 from tooldecode.scoring.gate import compare
-from tooldecode.scoring.stats import PairedRates, paired_p, wilson
+from tooldecode.scoring.stats import PairedRates, bootstrap, wilson
+
+FIELD = (Path(__file__).parents[1] / "data/field-cases.jsonl").read_text().splitlines()
 
 
-@pytest.mark.parametrize(("k", "n"), [(0, 5), (3, 10), (36, 36), (1007, 1325)])
-def test_intervals_and_tests_agree_with_scipy(k, n):
-    assert wilson(k, n) == pytest.approx(tuple(binomtest(k, n).proportion_ci(method="wilson")))
-    assert paired_p(k, n - k) == pytest.approx(binomtest(k, n).pvalue)
+def test_the_bootstrap_resamples_whole_rows():
+    rows = np.random.default_rng(0).uniform(1, 2, (50, 1)) * [3, 1]
+    assert bootstrap(rows, lambda some: some[:, 0].sum() / some[:, 1].sum()) == pytest.approx(
+        (3, 3)
+    )
+    assert bootstrap([0, 1] * 200) == pytest.approx(wilson(200, 400), abs=0.01)
 
 
 def test_the_paired_interval_covers_the_truth_when_denominators_differ():
@@ -38,7 +44,18 @@ def test_the_paired_interval_covers_the_truth_when_denominators_differ():
         ("v" * 100, "u" * 9 + "v" * 91, "regression", "schema accuracy fell"),
         ("n" * 20 + "v" * 80, "u" * 20 + "v" * 80, "regression", "schema accuracy fell"),
         ("v" * 100, "e" * 10 + "v" * 90, "regression", "errors rose"),
-        ("v" * 100, "n" * 40 + "v" * 60, "regression", "trigger F1 is 0.750"),
+        ("v" * 600, "z" * 180 + "v" * 420, "regression", "schema accuracy fell"),
+        ("v" * 600, "n" * 180 + "v" * 420, "regression", "calls fell"),
+        ("v" * 600, "x" * 180 + "v" * 420, "regression", "errors rose"),
+        ("p" * 600, "v" * 20 + "p" * 580, "regression", "parallel calls fell"),
+        ("v" * 600, "s" * 600, "regression", "trigger F1 under the mark"),
+        ("u" * 240 + "v" * 360, "v" * 600, "pass", "rules out"),
+        ("z" * 240 + "v" * 360, "n" * 240 + "v" * 360, "pass", "rules out"),
+        ("n" * 40 + "v" * 560, "v" * 600, "inconclusive", "calls replace plain answers"),
+        ("nv" * 400, "vn" * 400, "inconclusive", "on other requests"),
+        ("d" * 600, "v" * 20 + "d" * 580, "inconclusive", "lost an argument"),
+        ("e" * 1700 + "v" * 300, "e" * 1700 + "v" * 300, "inconclusive", "only 300 of 2000"),
+        ("e" * 600, "v" * 600, "inconclusive", "600 failed in the old run"),
     ],
     ids=lambda value: value[-20:],
 )
@@ -99,7 +116,10 @@ def test_requests_pair_by_what_they_ask():
         ("v" * 40, [], 3, 1),
         ("v" * 40, ["--margin", "10"], 0, 1),
         ("n" * 16 + "v" * 24, [], 1, 0.75),
-        ("n" * 16 + "v" * 24, ["--f1-mark", "0.73"], 3, 0.75),
+        ("n" * 16 + "v" * 24, ["--f1-mark", "0.73"], 1, 0.75),
+        ("s" * 16 + "v" * 24, [], 1, 0.75),
+        ("s" * 16 + "v" * 24, ["--f1-mark", "0.73"], 3, 0.75),
+        ("v" * 30, ["--margin", "20"], 3, 1),
     ],
 )
 def test_the_command_exits_with_its_verdict(tmp_path, capsys, new, flags, code, f1):
@@ -111,3 +131,74 @@ def test_the_command_exits_with_its_verdict(tmp_path, capsys, new, flags, code, 
     assert result["trigger_f1"] == f1
     assert main(["compare", *paths, *flags]) == code
     assert capsys.readouterr().out.startswith(result["verdict"])
+
+
+@pytest.mark.parametrize("row", [r for r in map(json.loads, FIELD) if "gate" in r])
+def test_a_spoiled_server_from_the_field(tmp_path, row):
+    gate = row["gate"]
+
+    def results(name, spoiled):
+        replies = [row["response"]] * spoiled + [gate["old"]] * (gate["requests"] - spoiled)
+        rows = [row | {"data_index": n, "response": reply} for n, reply in enumerate(replies)]
+        return load_run(write_lines(tmp_path / name, rows))
+
+    result = compare(results("old", 0), results("new", int(gate["share"] * gate["requests"])))
+    assert result.verdict == {"broken": "regression", "valid": "pass"}[row["expect"]]
+
+
+@pytest.mark.parametrize(
+    ("answer", "old", "new", "verdict"),
+    [
+        (ANSWER, "n", "v", "pass"),
+        (ANSWER, "n", "w", "inconclusive"),
+        (ANSWER, "v", "n", "regression"),
+        ([], "v", "n", "pass"),
+        ([], "n", "v", "regression"),
+    ],
+)
+def test_only_an_answer_key_excuses_a_shift_in_calling(answer, old, new, verdict):
+    runs = (run_of(letter * 200 + "v" * 400, answer=answer) for letter in (old, new))
+    assert compare(*runs).verdict == verdict
+
+
+@pytest.mark.parametrize("reached", [0, 300])
+def test_a_run_that_stopped_does_not_pass(reached):
+    whole = run_of("v" * 2000)
+    stopped = replace(whole, completions=whole.completions[:reached])
+    for result in (compare(whole, stopped), compare(stopped, whole)):
+        assert (result.verdict, result.margin_ruled_out) == ("inconclusive", None)
+        assert f"{reached} of 2000" in result.reasons[0]
+
+
+def test_a_call_that_stays_valid_and_loses_an_argument_is_shown():
+    changed = compare(run_of("dvv"), run_of("vwv")).changed
+    assert changed["detail"].tolist() == ["weather lost days", "weather has another city"]
+
+
+def test_the_margin_that_the_data_rule_out_is_the_least_that_passes():
+    old, new = run_of("iv" * 10 + "v" * 180), run_of("vi" * 10 + "v" * 180)
+    least = compare(old, new).margin_ruled_out
+    verdicts = [compare(old, new, margin).verdict for margin in (0.99 * least, least)]
+    assert verdicts == ["inconclusive", "pass"]
+
+
+def test_the_h100_recordings():
+    def run(name):
+        return load_run(f"data/recorded/h100/{name}")
+
+    strict = run("parameter-t1-a")
+    lost = compare(strict, run("default-t1-a"))
+    assert lost.verdict == "regression" and "schema accuracy fell" in lost.reasons[0]
+    same = compare(strict, run("parameter-t1-b"))
+    assert same.verdict != "regression" and not any("prompts" in each for each in same.reasons)
+    both = run("mcp-t0")
+    confounded = compare(both, both, conditions=("free", "parameter"))
+    assert "prompts differ in length in 300 of 300" in confounded.reasons[-1]
+
+
+def test_simulated_false_alarms_and_power():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/simulate_gate.py"))
+    simulate, server = script["simulate"], script["Server"]
+    undecided = server(calls=0.5, valid=0.91)
+    assert simulate(undecided, undecided, 200, 200)["regression"] <= 0.05
+    assert simulate(server(), server(valid=0.97), 600, 50)["regression"] >= 0.95

@@ -20,7 +20,7 @@ GOOD = '{"city": "Oslo"}'
 
 
 def judged(reply, body=None, error=None):
-    verdict = judge(Case("1", body or request()), Completion("1", "free", reply, error))
+    verdict = judge(Case("1", body or request()), Completion("1", "as-served", reply, error))
     assert not verdict.blame or cure(verdict.blame, verdict.failure or "error")
     return verdict
 

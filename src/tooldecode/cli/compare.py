@@ -12,7 +12,7 @@ _EXIT_CODES = {"pass": 0, "regression": 1, "inconclusive": 3}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("old", metavar="OLD", type=Path, help="the reference: a run folder or K2VV results.jsonl")
+    add("old", metavar="OLD", type=Path, help="the reference: a run, K2VV results or a log")
     add("new", metavar="NEW", type=Path, help="the run under test")
     add(
         "--margin",
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="F1",
         type=float,
         default=0.8,
-        help="the lowest trigger F1 that passes (default: 0.80)",
+        help="the lowest trigger F1 that passes, where the fall is significant (default: 0.80)",
     )
     add("--conditions", metavar="OLD,NEW", help="one of each run's (default: those they share)")
     add("--json", action="store_true", help="print the verdict and every changed request as JSON")

@@ -1,4 +1,7 @@
-"""Reads the `results.jsonl` of Moonshot's K2 Vendor Verifier (K2VV) as a run."""
+"""Reads the `results.jsonl` of Moonshot's K2 Vendor Verifier (K2VV) as a run.
+
+Any other file is taken for an agent's log.
+"""
 
 import json
 from pathlib import Path
@@ -7,11 +10,15 @@ from typing import Any
 from tooldecode.base.errors import InputError
 from tooldecode.base.files import bad_line, read_records
 from tooldecode.base.types import AS_SERVED, Case, Completion, Json, Tool
+from tooldecode.runs.logs import read_agent_log
 from tooldecode.runs.workloads import normalise_request
 
 
 def read_results(path: Path) -> tuple[Json, dict[str, Case], list[Completion]]:
     """A manifest, the cases and their completions. A repeated `data_index` keeps its latest row."""
+    _, first = next(read_records(path))
+    if not (isinstance(first, dict) and "data_index" in first):
+        return read_agent_log(path)
     rows: dict[int, tuple[str, Case, Completion]] = {}
     toolsets: dict[str, list[Tool]] = {}
     for line, row in read_records(path):
@@ -29,6 +36,7 @@ def read_results(path: Path) -> tuple[Json, dict[str, Case], list[Completion]]:
         "created": max(times),
         "settings": {"model": cases[0].request.get("model", path.name), "conditions": [AS_SERVED]},
         "engine": {"name": "K2VV results", "version": ""},
+        "imported": True,
     }
     return manifest, {case.id: case for case in cases}, list(completions)
 

@@ -1,18 +1,19 @@
-"""Workloads: a seeded sample of BFCL, or a file of chat requests."""
+"""Workloads: a seeded sample of BFCL, or a file of chat requests or logged sessions."""
 
 import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from tooldecode.base.errors import InputError
-from tooldecode.base.files import bad_line, read_records
+from tooldecode.base.files import bad_line
 from tooldecode.base.tools import check_schema, normalise_tools
 from tooldecode.base.types import Case, Json, Message, Tool
-from tooldecode.runs import agent, bfcl
+from tooldecode.runs import agent, bfcl, sessions
 
 BFCL_PREFIX = "bfcl:"
 _OUR_KEYS = ("id", "custom_id", "category", "answer")  # label a request, and are not sent
@@ -51,9 +52,11 @@ def _shuffled(cases: Iterable[Case], seed: int) -> list[Case]:
 def _read_cases(path: str | Path) -> Iterator[Case]:
     lines: dict[str, int] = {}
     toolsets: dict[str, list[Tool]] = {}
-    for number, (line, record) in enumerate(read_records(path), start=1):
+    for number, (line, record) in enumerate(sessions.read_log(path), start=1):
         try:
             case = _case(record, number)
+            if sessions.is_session(case.request):
+                case = replace(case, id=session_name(record, number))
             if case.id in lines:
                 raise InputError(f"the id {case.id!r} was already used on line {lines[case.id]}")
             if case.tools:  # most requests repeat their tools: check and keep each set once
@@ -67,7 +70,22 @@ def _read_cases(path: str | Path) -> Iterator[Case]:
         except InputError as error:
             raise bad_line(path, line, error) from None
         lines[case.id] = line
+        yield from _replayed(case)
+
+
+def _replayed(case: Case) -> Iterator[Case]:
+    """A session is asked turn by turn, each time with the history that was logged."""
+    if case.answer is not None or not sessions.is_session(case.request):
         yield case
+        return
+    case.request.pop("session_id", None)
+    for request, _ in sessions.turns(case.request):
+        yield Case(sessions.turn_id(case.id, request), request, case.category)
+
+
+def session_name(record: Json, number: int) -> str:
+    labels = (record.get(key) for key in ("custom_id", "id", "data_index", "session_id"))
+    return str(next((label for label in labels if label is not None), number))
 
 
 def _case(record: Any, number: int) -> Case:
@@ -109,6 +127,7 @@ def _history(messages: list[Any]) -> list[Message]:
         if not isinstance(original, dict) or not isinstance(original.get("role"), str):
             raise InputError(f"message {len(history) + 1} is not an object with a `role`")
         message = dict(original)
+        normalise_tools(message.get("tools") or [])  # refuse here what the scorer could not read
         if message["role"] == "_input":  # Moonshot's own role, which K2VV sends as `system`
             message["role"] = "system"
         if function := message.pop("function_call", None):

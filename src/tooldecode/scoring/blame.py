@@ -14,6 +14,7 @@ _CURES = {
     ("server", ""): "The tool is strict, so the server should have enforced its schema.",
     ("server", "error"): "Read the server's log. Resuming the run asks again.",
     ("server", "unparsed"): f"Start vLLM with --enable-auto-tool-choice. {_PARSER}",
+    ("server", "empty"): f"The parser began a call and dropped it. {_PARSER}",
     ("server", "leaked_marker"): f"{_PARSER} If it is, upgrade the server.",
     ("server", "disobeyed"): "The server ignores a field: `tooldecode qualify` shows which.",
     ("server", "repeated_id"): "Upgrade the server, or renumber the calls in the client.",
@@ -41,13 +42,15 @@ def blame_for_error(error: str) -> str:
 
 def blame_for_failure(failure: str, texts: list[str], finished: bool, strict: bool) -> str:
     """`finished`: the server reported a call. `strict`: it was asked to enforce the schema."""
+    if failure == "empty" and finished:
+        return "server"
     if failure != "unparsed":
         return _PARTY_OF.get(failure, "server" if strict else "model")
     if any(map(markup.is_well_formed, texts)):
         return "server"
     if any(markup.marked_call(text, ()) for text in texts):
         return "model"
-    return "server" if finished else "unknown"
+    return "unknown"
 
 
 def cure(party: str, kind: str) -> str:

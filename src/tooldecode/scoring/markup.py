@@ -7,6 +7,7 @@ from typing import Any
 from tooldecode.formats import FORMATS, wire_format
 
 _WIRES = [wire_format(name) for name in FORMATS]
+_MARKER_STARTS = tuple({m[:n] for wire in _WIRES for m in wire.markers for n in range(1, len(m))})
 # Families beyond those of `formats`, or spelt as a model or a detokenizer may spell them.
 _FOREIGN = (
     r"<function=|<parameter=|</?arg_(?:key|value)>|\[TOOL_CALLS\]|\[/?TOOL_REQUEST\]"
@@ -75,8 +76,7 @@ def is_well_formed(text: str) -> bool:
 
 def ends_inside_a_marker(text: str) -> bool:
     """A stand-in spells a marker from several tokens, so the limit can fall inside one."""
-    markers = (marker for wire in _WIRES for marker in wire.markers)
-    return any(text.endswith(marker[:n]) for marker in markers for n in range(1, len(marker)))
+    return text.endswith(_MARKER_STARTS)
 
 
 def leaks_in_text(text: str) -> Iterator[str]:

@@ -1,41 +1,51 @@
-"""Intervals and paired tests, all two-sided at 95%."""
+"""Intervals and paired tests, all two-sided at 95%. SciPy is slow, so is imported on use."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from scipy import special  # scipy.stats takes a second to import, and `score` should be instant
 
 ALPHA = 0.05
-_Z = float(special.ndtri(1 - ALPHA / 2))
-_PERMUTATIONS = 200_000
+_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+_PERMUTATIONS = 20_000
 
 
+@lru_cache(maxsize=4096)
 def wilson(k: int, n: int) -> tuple[float, float]:
     """Wilson's score interval for `k` successes in `n` trials. With no trials, 0 to 1."""
-    centre = (k + _Z**2 / 2) / (n + _Z**2)
-    reach = _Z * (k * (n - k) / max(n, 1) + _Z**2 / 4) ** 0.5 / (n + _Z**2)
-    return float(centre - reach) if k > 0 else 0.0, float(centre + reach) if k < n else 1.0
+    from scipy.stats import binomtest
+
+    low, high = binomtest(int(k), int(n)).proportion_ci(1 - ALPHA, "wilson") if n else (0, 1)
+    return float(low), float(high)
 
 
 def paired_p(lost: int, gained: int) -> float:
     """McNemar's exact test, from the pairs that changed each way."""
-    if lost == gained:
-        return 1.0
-    return min(1.0, 2 * float(special.bdtr(min(lost, gained), lost + gained, 0.5)))
+    from scipy.stats import binomtest
+
+    return 1.0 if lost == gained else float(binomtest(lost, lost + gained).pvalue)
 
 
 def bootstrap(
     values: Sequence[float] | np.ndarray, statistic: Callable[[Any], Any] = np.mean
 ) -> tuple[float, float]:
     """A seeded percentile interval for `statistic`, resampling whole rows of `values`."""
+    from scipy import stats
+
     sample = np.asarray(values, dtype=float)
-    if not len(sample):
-        return float("nan"), float("nan")
-    random = np.random.default_rng(0)
-    draws = [statistic(sample[random.integers(len(sample), size=len(sample))]) for _ in range(2000)]
-    low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2])
+    if len(sample) < 2:
+        only = float(statistic(sample)) if len(sample) else float("nan")
+        return only, only
+    low, high = stats.bootstrap(
+        (np.arange(len(sample)),),
+        lambda rows: statistic(sample[rows]),
+        n_resamples=2000,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
     return float(low), float(high)
 
 
@@ -66,8 +76,8 @@ class PairedRates:
     def of(cls, old: Iterable[bool | None], new: Iterable[bool | None]) -> "PairedRates":
         """Each outcome is True, False, or None where the request does not count."""
         table = np.zeros((3, 3), dtype=int)
-        for pair in zip(old, new, strict=True):
-            table[tuple(_ABSENT if outcome is None else int(outcome) for outcome in pair)] += 1
+        sides = (np.nan_to_num(np.array([*side], dtype=float), nan=_ABSENT) for side in (old, new))
+        np.add.at(table, tuple(side.astype(int) for side in sides), 1)
         return cls(table)
 
     @property

@@ -82,7 +82,7 @@ def judge(case: Case, completion: Completion, max_tokens: int | None = None) -> 
     faults += _leaks(said, functions, calls, case.request)
     faults += _broken_rules(tool_calls_of(message), functions, case.request)
     if finished and not functions:
-        faults.append(("unparsed", "the finish reason is tool_calls, but there is no call"))
+        faults.append(("empty", "the finish reason is tool_calls, but there is no call"))
     elif not (functions or said.strip() or message.get("refusal") or message.get("audio")):
         faults.append(("empty", "the reply holds neither text nor a call"))
     # Whole calls that break a rule of the request would have broken it with more tokens too.
@@ -96,6 +96,9 @@ def judge(case: Case, completion: Completion, max_tokens: int | None = None) -> 
     failure, detail = _first(faults) if faults else (None, "")
     called = [function.get("name") for function in functions]
     strict = any(tool["function"].get("strict") for tool in tools if name_of(tool) in called)
+    blame = failure and blame_for_failure(failure, [said, *unseen], finished, strict)
+    if failure == "disobeyed" and completion.condition == "free":  # nothing was to enforce it
+        blame = "model"
     return Judgement(
         attempted=bool(functions or faults),
         valid=bool(functions) and not faults,
@@ -106,7 +109,7 @@ def judge(case: Case, completion: Completion, max_tokens: int | None = None) -> 
         k2vv_valid=finished
         and bool(functions)
         and all(_k2vv_accepts(each, case.tools) for each in functions),
-        blame=failure and blame_for_failure(failure, [said, *unseen], finished, strict),
+        blame=blame,
         unchecked=next((note for _, _, notes in checked for note in notes), ""),
     )
 
