@@ -72,6 +72,7 @@ def test_the_model_is_found_in_a_footer_that_a_notebook_has_added_to(folder, cav
     ("provenance", "models"),
     [
         ("Recorded · a-1B, b-2B · hermes, kimi_k2 · vLLM 0.35.0 · H100", "a-1B, b-2B"),
+        ("a-1B, b · hermes · stand-in prompted into glm", "a-1B, b (with a stand-in among them)"),
         ("Recorded · kimi-k2 · endpoint · 2026-01-01", "kimi-k2"),
         ("Measured live · Own · 2 cores", "Own"),
         ("Counted live, no model · vocabulary: Own · xgrammar 0.2.9", ""),

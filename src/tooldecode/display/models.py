@@ -16,17 +16,17 @@ def models_named(provenance: str, own: str = "") -> str:
     A footer is plain text, which notebooks join and edit. In it, models come just before their
     wire formats or, if they have none, their engine.
     """
-    found = []
+    found, has_native = [], False
     for fact, after in pairwise([*provenance.split(" · "), ""]):
         # A phrase or a plain word, such as "Recorded", is no model's id.
         are_ids = not any(re.search(r"\s|^[A-Z]?$|^[A-Z][a-z]+$", n) for n in fact.split(", "))
         is_placed = _are_formats(after) or after.startswith(_STAND_IN) or _ENGINE.match(after)
         if (are_ids and is_placed and not _are_formats(fact)) or fact in (own, short_name(own)):
             found.append(short_name(fact))
-    caveat = ""
-    if stand_in := re.search(f"{_STAND_IN} [\\w, ]+\\w", provenance):
-        caveat = f" ({stand_in[0]})"
-    return listed(found) and listed(found) + caveat
+            has_native |= _are_formats(after)
+    if _STAND_IN not in provenance or not any(found):
+        return listed(found)
+    return f"{listed(found)} ({'with a stand-in among them' if has_native else 'stand-in'})"
 
 
 def _are_formats(fact: str) -> bool:

@@ -57,7 +57,8 @@ class Page:
     def figure(self, name: str, draw: Draw, data: pd.DataFrame, **details: Any) -> None:
         """Show `draw(data, ax)` and export it. `details` are the other fields of `Plot`."""
         model = models_named(details.get("provenance", ""), self.profile.model)
-        plot = Plot(draw, data, **{"model": model} | details)
+        details.setdefault("model", model)
+        plot = Plot(draw, data, **details)
         files = plot.export(self.folder, name)
         show(plot, files[0])
         self._exported(name, files)

@@ -103,7 +103,9 @@ def plot_lines(
                 continue
             if "low" in rows and isinstance(y, str):
                 ax.fill_between(rows[x], rows["low"], rows["high"], color=colour, alpha=0.14, lw=0)
-            style = own | {"ls": _DASHES[used[colour] % 4], "markevery": len(rows) // 8 or 1}
+            style: dict[str, Any] = dict(
+                own, ls=_DASHES[used[colour] % 4], markevery=len(rows) // 8 or 1
+            )
             lines += ax.plot(rows[x], rows[column], label=label(f"{text} {word}".strip()), **style)
             used[colour] += 1
     if reference is not None:
@@ -154,7 +156,9 @@ def plot_grid(
         cells[y, x] = to_rgba(own["color"], 0.06 + 0.64 * strength)
         ax.text(x + 0.5, y + 0.5, text, ha="center", va="center")
     drawn = ax.pcolormesh(cells, edgecolors="white")
-    ax.set_xticks(np.arange(len(columns)) + 0.5, list(map(label, columns)), size="small")
+    widest = max((len(line) for head in columns for line in head.split("\n")), default=0)
+    tilt: dict[str, Any] = {"rotation": 35, "ha": "right"} if widest * len(columns) > 40 else {}
+    ax.set_xticks(np.arange(len(columns)) + 0.5, list(map(label, columns)), size="small", **tilt)
     ax.set_yticks(np.arange(len(rows)) + 0.5, list(map(label, rows)))
     ax.set(ylim=(len(rows), 0), **axis)
     ax.tick_params(length=0)
@@ -170,7 +174,7 @@ def _texts(data: pd.DataFrame, template: str) -> list[str]:
     if "condition" in data:
         data = data.assign(condition=[CONDITION_NAMES.get(c, c) for c in data["condition"]])
     try:
-        return [template.format_map(row) for row in data.to_dict("records")]  # type: ignore[arg-type]
+        return [template.format_map(row) for row in data.to_dict("records")]
     except KeyError as error:
         raise unknown("column", error.args[0], map(str, data.columns)) from None
 

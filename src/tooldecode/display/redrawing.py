@@ -30,7 +30,7 @@ def redraw(
     path = path.with_suffix(".csv") if path.suffix in (".png", ".svg", ".pdf") else path
     stored, draw = _recipe(path, draw)
     data = sheets.read_csv(path, stored.get("columns", {}))
-    fields = {"title": path.stem, "caption": "", "provenance": ""}
+    fields: Json = {"title": path.stem, "caption": "", "provenance": ""}
     fields |= {key: stored[key] for key in DETAILS if key in stored}
     if stored and checksum(data) != stored.get("checksum"):
         fields["provenance"] = footer("Redrawn from edited numbers", fields["provenance"])
