@@ -10,14 +10,14 @@ import pandas as pd
 
 from tooldecode.base import paths
 from tooldecode.base.errors import InputError
-from tooldecode.base.escape import markdown
+from tooldecode.base.escape import code, markdown
 from tooldecode.base.machine import hardware, versions
 from tooldecode.base.types import CONDITIONS, Case, Json
 from tooldecode.display.page import Page
 from tooldecode.engines import shared
 from tooldecode.runs import keys
 from tooldecode.runs.profiles import Profile, load_profile
-from tooldecode.runs.provenance import footer, listed
+from tooldecode.runs.provenance import STAND_IN, footer, listed, short_name
 from tooldecode.runs.runner import Runner, open_engine
 from tooldecode.runs.served import with_vllm
 from tooldecode.runs.store import Run
@@ -43,6 +43,11 @@ class Lab(Page):
     def quick(self) -> bool:
         """A profile with very few requests is for trying things out."""
         return self.profile.workload.quick
+
+    @property
+    def model(self) -> str:
+        """The profile's model in Markdown. A stand-in is always called one."""
+        return code(short_name(self.profile.model)) + STAND_IN * self.profile.stand_in
 
     def cases(self, source: str | None = None, size: int | None = None) -> list[Case]:
         """The profile's requests, or as many from another workload."""

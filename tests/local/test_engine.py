@@ -9,7 +9,9 @@ from tooldecode.cli import main
 from tooldecode.engines.base import Sampling, Target
 from tooldecode.engines.local import LocalEngine
 from tooldecode.engines.settings import LocalSettings
+from tooldecode.runs.profiles import load_profile
 from tooldecode.scoring.verdict import judge
+from tooldecode.studies.accuracy import benchmark
 from tooldecode.studies.accuracy.benchmark import generate_with_transformers
 from tooldecode.studies.speculation import passes as speculation
 
@@ -75,3 +77,36 @@ def test_bench_speculation_reports_what_it_stores(tmp_path, capsys):
     assert result["identical"] == 1
     assert result["tokens_per_pass"] == pytest.approx(passes["none"] / passes["combined"])
     assert result["tokens_per_pass"] > result["tokens_per_pass_with_whole_markers"] > 1
+
+
+def test_bench_engine_counts_the_outputs_that_differ(monkeypatch):
+    profile = load_profile("tiny").with_sampling(max_tokens=6)
+    result = benchmark.bench_engine(profile, [CASE])
+    assert (result["outputs"], result["identical"]) == (len(CONDITIONS), 1)
+    assert result["speedup"] == result["baseline_seconds"] / result["seconds"]
+
+    def spoiled(engine, cases, condition, *size, **named):
+        return {("heat", condition): []}, 1.0
+
+    monkeypatch.setattr(benchmark, "generate_with_transformers", spoiled)
+    assert "0/4 outputs identical" in benchmark.text(benchmark.bench_engine(profile, [CASE]))
+
+
+def test_a_prompt_that_shares_its_tools_with_an_earlier_one_is_read_once(engine, monkeypatch):
+    def asking(question, padding):
+        tool = {"type": "function", "function": {"name": "heat", "description": padding * 400}}
+        return Case(
+            question, {"messages": [{"role": "user", "content": question}], "tools": [tool]}
+        )
+
+    engine = LocalEngine(
+        engine.target.model_copy(update={"sampling": Sampling(max_tokens=1)}), engine.settings
+    )
+    generate(engine, asking("first", "warm "), ["free"])
+    generate(engine, asking("second", "cold "), ["free"])
+    fed, forward = [], engine.model.forward
+    monkeypatch.setattr(
+        engine.model, "forward", lambda feeds: fed.extend(feeds[0].tokens) or forward(feeds)
+    )
+    generate(engine, asking("third", "warm "), ["free"])
+    assert 0 < len(fed) < 20

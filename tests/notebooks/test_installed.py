@@ -1,5 +1,6 @@
 """The package as a user gets it: from a wheel or a git URL, in a folder outside the checkout."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -11,11 +12,13 @@ from pathlib import Path
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
+from notebooks.second_parameters import SECOND
 from PIL import Image, ImageOps
 
 from tooldecode.base.paths import packaged
 
 NOTEBOOKS = sorted(path.stem for path in packaged("notebooks").glob("*.ipynb"))
+RELEASED = packaged("tests/released/notebooks")
 OWN_SETTINGS = ("TOOLDECODE_WORKSPACE", "TOOLDECODE_PROFILE", "PYTHONPATH")
 
 
@@ -109,7 +112,7 @@ def test_any_stored_run_is_drawn_without_a_model(from_wheel, tmp_path):
     no_model = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "no models")}
     run(from_wheel, "notebooks", "mine.ipynb", "--profile", "gpu", cwd=tmp_path, **no_model)
     caption = (tmp_path / "figures/gpu/03_accuracy.caption.md").read_text()
-    assert "151 of 181" in caption and "Stored run · 200 requests · SmolLM2-360M" in caption
+    assert "151 of 181" in caption and "Recorded · SmolLM2-360M" in caption
     assert not (tmp_path / "data/runs").exists()
 
 
@@ -127,9 +130,37 @@ def test_a_git_install_redraws_stored_runs_without_the_model(source, executed, t
     run(from_git, "notebooks", "03_schema_accuracy", "--profile", "tiny", cwd=second, **no_model)
 
     def figures(folder):
-        files = (folder / "figures/tiny").rglob("03_*")
-        return {f.relative_to(folder): f.read_bytes() for f in files if f.suffix != ".ipynb"}
+        files = [*folder.glob("figures/tiny/03_*.csv"), *folder.rglob("03_*_recorded.*")]
+        own = [f for f in files if "by_model" not in f.name]  # whose headings say what was live
+        return {f.relative_to(folder): f.read_bytes() for f in own}
 
     before, after = figures(first), figures(second)
     assert before and before.keys() == after.keys()
     assert [name for name in before if before[name] != after[name]] == []
+    captions = [f / "figures/tiny/03_accuracy.caption.md" for f in (first, second)]
+    assert ["Measured live" in caption.read_text() for caption in captions] == [True, False]
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_follows_its_second_parameters(from_wheel, executed, tmp_path, name):
+    lines, expected = SECOND[name]
+    notebook = nbformat.read(packaged(f"notebooks/{name}.ipynb"), 4)
+    next(
+        c for c in notebook.cells if "parameters" in c.metadata.get("tags", [])
+    ).source += f"\n{lines}"
+    nbformat.write(notebook, tmp_path / "mine.ipynb")
+    first, _ = executed(name)
+    if (first / "data/runs").exists():
+        shutil.copytree(first / "data/runs", tmp_path / "data/runs")
+    run(from_wheel, "notebooks", "mine.ipynb", "--profile", "tiny", cwd=tmp_path)
+    cells = nbformat.read(tmp_path / "figures/tiny/mine.executed.ipynb", 4).cells
+    shown = json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
+    assert [words for words in expected if words not in shown] == []
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_copy_of_a_released_notebook_runs_unchanged(from_wheel, tmp_path, path):
+    shutil.copy(path, tmp_path / "mine.ipynb")
+    run(from_wheel, "notebooks", "mine.ipynb", "--profile", "tiny", cwd=tmp_path)
+    assert list(tmp_path.glob(f"figures/tiny/{path.stem[:2]}_*.png"))
+    assert "**Answer" in (tmp_path / "figures/tiny/mine.executed.ipynb").read_text()

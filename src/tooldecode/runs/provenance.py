@@ -7,6 +7,7 @@ from tooldecode.base.types import Json
 from tooldecode.runs.store import Run
 
 LIVE, STORED = "Measured live", "Read from the store"
+STAND_IN = " as a stand-in (prompted into a format that it never learned)"
 _ENGINES = {"local": "local engine", "vllm": "vLLM"}
 
 

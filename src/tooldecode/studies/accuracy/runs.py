@@ -8,7 +8,14 @@ from pathlib import Path
 from tooldecode.base.escape import code
 from tooldecode.base.paths import packaged, workspace
 from tooldecode.display.comparison import named_runs
-from tooldecode.runs.provenance import engine_name, listed, model_name, origin, run_provenance
+from tooldecode.runs.provenance import (
+    STAND_IN,
+    engine_name,
+    listed,
+    model_name,
+    origin,
+    run_provenance,
+)
 from tooldecode.runs.store import Run, load_run
 from tooldecode.runs.workloads import BFCL_PREFIX
 
@@ -37,14 +44,14 @@ def by_model(runs: Iterable[Run | str | Path]) -> dict[str, Run]:
     """Each run under a heading that says what it is and where it came from."""
     headed: dict[str, Run] = {}
     for run in named_runs(runs).values():
-        heading = f"{_model(run, model_name(run))}, {engine_name(run)} ({origin(run).lower()})"
+        model = model_name(run) + " as a stand-in" * bool(run.settings.get("stand_in"))
+        heading = f"{model}, {engine_name(run)} ({origin(run).lower()})"
         headed[f"{heading} {len(headed) + 1}" if heading in headed else heading] = run
     return headed
 
 
 def who_answered(runs: Iterable[Run]) -> str:
-    note = " (a model that its prompt teaches a format which it never learned)"
-    return listed(_model(run, code(model_name(run)), note) for run in runs)
+    return listed(code(model_name(r)) + STAND_IN * bool(r.settings.get("stand_in")) for r in runs)
 
 
 def provenance(runs: Iterable[Run]) -> str:
@@ -54,7 +61,3 @@ def provenance(runs: Iterable[Run]) -> str:
 
 def folder_of(run: Run) -> str:
     return os.path.relpath(run.path, workspace())
-
-
-def _model(run: Run, name: str, note: str = "") -> str:
-    return f"{name} as a stand-in{note}" if run.settings.get("stand_in") else name

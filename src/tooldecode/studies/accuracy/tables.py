@@ -64,7 +64,12 @@ def rates(scores: pd.DataFrame, measure: str = "accuracy") -> pd.DataFrame:
     differs = (scores["prompt_tokens"] != requests.transform("first")).fillna(False)
     marked = set(scores.loc[differs, ["run", "condition"]].itertuples(index=False, name=None))
     keys = zip(table["group"], table["condition"], strict=True)
-    return table.assign(label=[CONDITION_NAMES[k[1]] + " †" * (k in marked) for k in keys])
+    labels = [
+        CONDITION_NAMES[condition] + " †" * ((run, condition) in marked) for run, condition in keys
+    ]
+    return table.assign(
+        label=labels, measure=table["measure"] + " († another prompt)" * bool(marked)
+    )
 
 
 def failure_kinds(scores: pd.DataFrame) -> pd.DataFrame:
@@ -126,19 +131,25 @@ def trigger_similarity(scores: pd.DataFrame, baseline: str) -> pd.DataFrame:
     )
 
 
-def repaired_call(run: Run) -> tuple[Case, Completion, Completion] | None:
+def repaired_call(
+    run: Run, failure: str | None = None
+) -> tuple[Case, Completion, Completion] | None:
     """The shortest reply that is broken under the run's first condition and valid under its last.
 
-    Calls that the request needed, and that the token limit did not cut, are preferred.
+    Preferred are that kind of `failure`, calls that the token limit did not cut, and right ones.
     """
     first, last = run.conditions[0], run.conditions[-1]
     pairs = _against(score(run), first).get(last)
     if pairs is None or (pairs := pairs[pairs["failure_old"].notna() & pairs["valid_new"]]).empty:
         return None
-    pairs = pairs.assign(
-        cut=pairs["failure_old"] == "truncated", wrong=~pairs["correct_new"].fillna(False)
+    order = pairs.assign(
+        other=pairs["failure_old"] != failure,
+        cut=pairs["failure_old"] == "truncated",
+        wrong=~pairs["correct_new"].fillna(False),
     )
-    case_id = pairs.sort_values(["cut", "wrong", "completion_tokens_old"])["case_id"].iloc[0]
+    case_id = order.sort_values(["other", "cut", "wrong", "completion_tokens_old"])["case_id"].iloc[
+        0
+    ]
     replies = {each.condition: each for each in run.completions if each.case_id == case_id}
     return run.cases[case_id], replies[first], replies[last]
 

@@ -168,7 +168,10 @@ def _source(name: str, engine: LocalEngine) -> Source:
     if name != "draft_model":
         raise unknown("drafter", name, LENGTHS)
     if not (small := engine.settings.draft_model):
-        raise InputError("The profile names no draft model: set `draft_model` under [local].")
+        raise InputError(
+            "The profile names no draft model: set `draft_model` under [local], "
+            "as the profile stand-in does."
+        )
     model = engine.load(small)
     if model.pieces != engine.model.pieces:
         raise InputError(f"Draft model {small!r} does not share the target model's vocabulary.")
