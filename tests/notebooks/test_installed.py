@@ -12,6 +12,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
+from notebooks.edited import save_with_second_parameters
 from notebooks.second_parameters import SECOND
 from PIL import Image, ImageOps
 
@@ -143,19 +144,14 @@ def test_a_git_install_redraws_stored_runs_without_the_model(source, executed, t
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_follows_its_second_parameters(from_wheel, executed, tmp_path, name):
-    lines, expected = SECOND[name]
-    notebook = nbformat.read(packaged(f"notebooks/{name}.ipynb"), 4)
-    next(
-        c for c in notebook.cells if "parameters" in c.metadata.get("tags", [])
-    ).source += f"\n{lines}"
-    nbformat.write(notebook, tmp_path / "mine.ipynb")
+    save_with_second_parameters(name, tmp_path)
     first, _ = executed(name)
     if (first / "data/runs").exists():
         shutil.copytree(first / "data/runs", tmp_path / "data/runs")
-    run(from_wheel, "notebooks", "mine.ipynb", "--profile", "tiny", cwd=tmp_path)
-    cells = nbformat.read(tmp_path / "figures/tiny/mine.executed.ipynb", 4).cells
+    run(from_wheel, "notebooks", name, "--profile", "tiny", cwd=tmp_path)
+    cells = nbformat.read(tmp_path / f"figures/tiny/{name}.executed.ipynb", 4).cells
     shown = json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
-    assert [words for words in expected if words not in shown] == []
+    assert [words for words in SECOND[name][1] if words not in shown] == []
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("*.ipynb")), ids=lambda path: path.stem)

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 
 import pandas as pd
 import pytest
+from notebooks.edited import save_with_second_parameters
 
 from tooldecode import Lab, load_run
 from tooldecode.base.paths import packaged
@@ -45,7 +46,10 @@ def profile(tmp_path, monkeypatch):
 
 
 def test_three_notebooks_start_it_once_and_once_more_to_speculate(profile, tmp_path):
-    command = [sys.executable, "-m", "tooldecode", "notebooks", "05", "03", "04"]
+    names = "05_speculative_decoding", "03_schema_accuracy", "04_mask_overhead"
+    for name in names:
+        save_with_second_parameters(name, tmp_path)  # which ask for less
+    command = [sys.executable, "-m", "tooldecode", "notebooks", *names]
     done = subprocess.run([*command, "--profile", profile], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-6000:]
 

@@ -89,7 +89,7 @@ def measured(
     )
     model = target_facts(engine.target.model_dump())
     where = f"local engine on the {engine.model.device.type} device, batch size 1"
-    return passes, footer(passes.attrs["origin"], f"{len(cases)} requests", model, where)
+    return passes, footer(passes.attrs["origin"], f"requests: {len(cases)}", model, where)
 
 
 def recorded(name: str) -> tuple[pd.DataFrame, str]:
