@@ -89,7 +89,7 @@ HEAD = "vllm,label,value,n,ok"
         f'\ufeff{HEAD}\r\n0.30,\'=a,0.333333333,"1,200",TRUE\r\n0.30,NA,2,5,FALSE\r\n0.32,007,,0,TRUE',
         "sep=;\nvllm;label;value;n;ok;\n0.30;=a;0,333333333;1 200;TRUE;\n;;;;;\n"
         "0.30;NA;2,000;5;FALSE;\n0.32;007;;0;TRUE;\n;;;;;\n",
-        "My table\n\nvllm\tlabel\tvalue\tn\tok\n0.30\t'=a\t33.3333333%\t1200.0\ttrue\n"
+        "My table\n\nvLLM\t Label\tvalue\tn\tok\n0.30\t'=a\t33.3333333%\t1200.0\ttrue\n"
         "0.30\tNA\t2\t5\tfalse\n0.32\t007\t\t0\ttrue\n",
     ],
 )

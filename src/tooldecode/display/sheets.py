@@ -39,11 +39,16 @@ def column_kinds(frame: pd.DataFrame) -> dict[str, str]:
 def read_csv(path: Path, kinds: Mapping[str, str]) -> pd.DataFrame:
     """A column that `kinds` does not know holds numbers if every cell is one."""
     text = read_text(path)
+    spellings = {_loosely(name): name for name in kinds}
+
+    def named(cell: str) -> str:
+        name = _text(cell)
+        return name if name in kinds else spellings.get(_loosely(name), name.strip())
 
     def header(delimiter: str) -> tuple[int, int, int]:
         """The row that names most columns, since a title may stand above it."""
         rows = enumerate(islice(csv.reader(io.StringIO(text), delimiter=delimiter), 20))
-        known = ((len(kinds.keys() & map(str.strip, row)), -n, len(row)) for n, row in rows)
+        known = ((len(kinds.keys() & map(named, row)), -n, len(row)) for n, row in rows)
         return max(known, default=(0, 0, 0))
 
     try:
@@ -73,7 +78,7 @@ def read_csv(path: Path, kinds: Mapping[str, str]) -> pd.DataFrame:
         return pd.Series(values)
 
     columns = {}
-    for n, name in enumerate(_text(name).strip() for name in names):
+    for n, name in enumerate(map(named, names)):
         if name in columns:
             raise bad_line(path, rows[0][0], f"two columns are called {name!r}")
         if name in kinds:
@@ -84,6 +89,10 @@ def read_csv(path: Path, kinds: Mapping[str, str]) -> pd.DataFrame:
             except InputError:
                 columns[name] = column(n, name, "text")
     return pd.DataFrame(columns)
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def _value(cell: str, kind: str, delimiter: str) -> Any:
