@@ -12,8 +12,10 @@ from tooldecode.base.errors import InputError
 from tooldecode.base.paths import packaged
 from tooldecode.base.types import CONDITIONS, Case
 from tooldecode.cli import main
+from tooldecode.engines.client import run_async
 from tooldecode.engines.endpoint import EndpointEngine
 from tooldecode.engines.launcher import NO_TELEMETRY, arguments, find_python
+from tooldecode.grammar.conditions import tag_for
 from tooldecode.runs.profiles import load_profile
 from tooldecode.runs.runner import Runner, open_engine
 from tooldecode.runs.served import with_vllm
@@ -42,14 +44,25 @@ CASES = [
 ]
 
 
+CHOICES = [
+    {},
+    {"parallel_tool_calls": False},
+    {"tool_choice": "required"},
+    {"tool_choice": {"type": "function", "function": {"name": "paint_wall"}}},
+]
+BOTH_TOOLS = CASES[1].request | {"tools": CASES[0].tools + CASES[1].tools}
+CHOOSING = [Case(f"choice {n}", BOTH_TOOLS | choice) for n, choice in enumerate(CHOICES)]
+
+
 @contextmanager
 def server(level):
-    with open_engine(with_vllm(PROFILE, strict_level=level)) as engine:
+    flags = [*PROFILE.vllm.flags, "--enable-scale-out"]  # for the route that shows the server's tag
+    with open_engine(with_vllm(PROFILE, strict_level=level, flags=flags)) as engine:
         yield engine
 
 
-def run(engine, folder, conditions):
-    assert Runner(PROFILE, engine=engine).run(CASES, folder, conditions) == 0
+def run(engine, folder, conditions, cases=CASES):
+    assert Runner(PROFILE, engine=engine).run(cases, folder, conditions) == 0
     return load_run(folder)
 
 
@@ -62,6 +75,33 @@ def probe(engine, capsys, expect):
 def calls(completion):
     made = completion.response["choices"][0]["message"].get("tool_calls") or []
     return [(c["function"]["name"], json.loads(c["function"]["arguments"])) for c in made]
+
+
+def own_tag(engine, case):
+    """What the server's own code builds for a request."""
+
+    async def render():
+        async with engine.client() as client:
+            body = case.request | {"model": PROFILE.model}
+            return await client.beside_api("/v1/chat/completions/render", body)
+
+    return tag_for("as-served", "hermes", run_async(render())["sampling_params"])
+
+
+def assert_the_card_is_as_recorded(engine, capsys, level):
+    flags = "--base-url", engine.settings.base_url, "--model", PROFILE.model
+    code = main(["qualify", *flags, "--json"])
+    card = json.loads(capsys.readouterr().out)
+    recorded = json.loads(packaged(f"data/recorded/cards/vllm-{level}.json").read_bytes())
+    results = [{each["name"]: each["result"] for each in c["checks"]} for c in (card, recorded)]
+    assert results[0] == results[1]
+    assert code == (recorded["verdict"] == "fail")
+
+
+@pytest.fixture(scope="module")
+def written():
+    """What the model wrote under a tag that was sent, for the servers with that flag to match."""
+    return {}
 
 
 @pytest.fixture(scope="class")
@@ -88,6 +128,22 @@ class TestAtTheDefaultLevel:
         assert stored.manifest["engine"]["probe"]["level"] == "none"
         assert engine.counters()["vllm:generation_tokens_total"] >= scores.completion_tokens.sum()
 
+    def test_a_sent_stock_tag_carries_the_choice(self, engine, tmp_path, written):
+        stored = run(engine, tmp_path, ["function", "parameter"], CASES + CHOOSING)
+        assert stored.manifest["stock_tag_by"] == "request"
+        for each in stored.completions:
+            written.setdefault(each.condition, []).append(each.text)
+        assert [name for name, _ in calls(stored.completions[-1])] == ["paint_wall"]
+
+    def test_another_formats_stock_tag_is_noticed(self, engine, caplog):
+        target = engine.target.model_copy(update={"format": "kimi_k2"})
+        other = EndpointEngine(target, engine.settings)
+        assert other.request(CASES[0], "parameter")["tools"][0]["function"]["strict"]
+        assert "builds another tag" in caplog.text
+
+    def test_the_card(self, engine, capsys):
+        assert_the_card_is_as_recorded(engine, capsys, "auto")
+
     def test_streamed_calls_equal_plain_ones(self, engine, tmp_path):
         made = {}
         for stream in (False, True):
@@ -104,15 +160,22 @@ class TestAtTheDefaultLevel:
 
 
 @pytest.mark.parametrize("level", ["function", "parameter"])
-def test_a_strict_level_is_found_and_free_is_refused(level, capsys, tmp_path):
+def test_a_strict_level_is_found_and_equals_the_tag_that_we_send(level, capsys, tmp_path, written):
     with server(level) as engine:
         found = probe(engine, capsys, level)
         assert (found["level"], found["code"]) == (level, 0)
         assert found["requests"] <= 4
         with pytest.raises(InputError, match=f"'free' would be mislabelled.*level '{level}'"):
             engine.check(["free"])
-        scores = score(run(engine, tmp_path, ["as-served"]))
+        for each in CASES + CHOOSING:
+            assert own_tag(engine, each) == tag_for(level, "hermes", each.request)
+        stored = run(engine, tmp_path, ["as-served"], CASES + CHOOSING)
+        assert_the_card_is_as_recorded(engine, capsys, level)
+    scores = score(stored)
     assert (scores.valid == scores.attempted).all() == (level == "parameter")
+    if level not in written:
+        pytest.skip("the replies are compared with those of TestAtTheDefaultLevel")
+    assert [each.text for each in stored.completions] == written[level]
 
 
 def test_vllm_accepts_the_flags_of_every_profile(tmp_path):

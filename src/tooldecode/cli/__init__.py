@@ -18,6 +18,7 @@ COMMANDS = {
     "score": "score a run folder or a K2VV results.jsonl",
     "compare": "compare two runs, request by request",
     "probe": "find what a server enforces on an ordinary request",
+    "qualify": "check that a server handles tool calls as the API promises",
     "audit": "find what a tag cannot guarantee about your tools",
     "bench": "take the timings behind the notebooks",
 }

@@ -62,6 +62,16 @@ def merge_calls(pieces: Iterable[Json]) -> list[Json]:
     ]
 
 
+def is_misnumbered(pieces: list[Json]) -> bool:
+    """Whether a client that goes by the index alone, as OpenAI's does, would get other calls."""
+    if not all(isinstance(piece.get("index"), int) for piece in pieces):
+        return True
+    joined = dict.fromkeys(sorted(piece["index"] for piece in pieces), "")
+    for piece in map(_Call.read, pieces):
+        joined[piece.index] += piece.arguments
+    return list(joined.values()) != [call["function"]["arguments"] for call in merge_calls(pieces)]
+
+
 def _continued(piece: _Call, calls: list[_Call]) -> _Call | None:
     """The earlier call that a piece points to."""
     at_index = [call for call in calls if call.index == piece.index]

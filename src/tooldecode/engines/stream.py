@@ -8,7 +8,7 @@ from typing import Any
 
 from tooldecode.base.replies import error_in, server_fault
 from tooldecode.base.types import Json
-from tooldecode.engines.deltas import merge_calls
+from tooldecode.engines.deltas import is_misnumbered, merge_calls
 
 TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
 
@@ -78,6 +78,8 @@ def merge_chunks(chunks: Iterable[Json]) -> Json:
             if part.get("error"):
                 completion["error"] = part["error"]
     choices = [_merge_choice(index, parts[index]) for index in sorted(parts)]
+    if is_misnumbered(_call_pieces(parts.get(0, []))):
+        completion["misnumbered_deltas"] = True
     return completion | {"object": "chat.completion", "choices": choices}
 
 
@@ -90,7 +92,7 @@ def _merge_choice(index: int, parts: list[Json]) -> Json:
                 texts.setdefault(field, []).append(text)
     message: Json = {"role": "assistant", "content": None}
     message |= {field: "".join(pieces) for field, pieces in texts.items()}
-    if calls := merge_calls(piece for delta in deltas for piece in _call_pieces(delta)):
+    if calls := merge_calls(_call_pieces(parts)):
         message["tool_calls"] = calls
     reasons = [part["finish_reason"] for part in parts if part.get("finish_reason")]
     choice = {"index": index, "message": message, "finish_reason": reasons[-1] if reasons else None}
@@ -115,6 +117,9 @@ def _texts(field: str, value: Any) -> Iterator[tuple[str, str]]:
         yield field, str(value)
 
 
-def _call_pieces(delta: Json) -> list[Json]:
-    legacy = delta.get("function_call")
-    return delta.get("tool_calls") or ([{"function": legacy}] if legacy else [])
+def _call_pieces(parts: list[Json]) -> list[Json]:
+    pieces: list[Json] = []
+    for delta in (part.get("delta") or {} for part in parts):
+        legacy = delta.get("function_call")
+        pieces += delta.get("tool_calls") or ([{"function": legacy}] if legacy else [])
+    return pieces

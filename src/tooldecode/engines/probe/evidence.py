@@ -89,7 +89,8 @@ def content_of(response: Json) -> str:
 def reasons(response: Json) -> bool:
     message = message_of(response)
     thought = message.get("reasoning") or message.get("reasoning_content")
-    return bool(thought) or "<think>" in content_of(response)
+    details = (response.get("usage") or {}).get("completion_tokens_details") or {}
+    return bool(thought or details.get("reasoning_tokens")) or "<think>" in content_of(response)
 
 
 def attempted(response: Json) -> bool:
