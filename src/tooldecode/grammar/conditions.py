@@ -7,6 +7,7 @@ import xgrammar as xgr
 from pydantic import ValidationError
 
 from tooldecode.base.errors import InputError, unknown
+from tooldecode.base.tools import declared_tools
 from tooldecode.base.types import AS_SERVED, CONDITIONS, Json
 from tooldecode.grammar.stock import stock_tag
 from tooldecode.grammar.tag import structural_tag
@@ -30,7 +31,8 @@ def tag_text(condition: str, format: str, request: Json, reasoning: bool = False
     if condition == "free" or not request.get("tools") or tool_choice == "none":
         return None
     options = {
-        "tools": request["tools"],
+        # Our tag also covers tools that a system message loads.
+        "tools": declared_tools(request) if condition == "custom" else request["tools"],
         "level": "function" if condition == "function" else "parameter",
         "tool_choice": tool_choice,
         "parallel": request.get("parallel_tool_calls") is not False,

@@ -3,9 +3,8 @@
 import json
 from contextlib import suppress
 
-from tooldecode.base.tools import name_of, validator
+from tooldecode.base.schemas import validator
 from tooldecode.base.types import Json
-from tooldecode.formats import FORMATS, wire_format
 from tooldecode.scoring.qualify import requests as asks
 from tooldecode.scoring.qualify.server import Exchange, Failed, Server, Skipped
 
@@ -172,9 +171,11 @@ def _count(replies: list[Exchange], what: str) -> str:
 
 
 def _has_a_whole_call(reply: Exchange) -> bool:
-    names = list(map(name_of, reply.request["tools"]))
-    parsed = (wire_format(name).parse(reply.content) for name in FORMATS)
-    return any(call.name in names for each in parsed if not each.broken for call in each.calls)
+    """In its content: one that the right parser would have read."""
+    return bool(reply.content) and (reply.verdict.failure, reply.verdict.blame) == (
+        "unparsed",
+        "server",
+    )
 
 
 async def _enforces_strict(server: Server) -> bool:
