@@ -15,12 +15,16 @@ from tooldecode.runs.runner import open_engine
 from tooldecode.runs.served import with_vllm
 from tooldecode.scoring.qualify import qualify
 
+
+def record(engine, level):
+    facts = {"hardware": hardware(), "date": f"{datetime.now(UTC):%Y-%m-%d}"}
+    text = json.dumps(facts | asdict(qualify(engine)), indent=2, ensure_ascii=False)
+    path = packaged("data/recorded") / "cards" / f"vllm-{level}.json"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text + "\n", encoding="utf-8")
+
+
 if __name__ == "__main__":
-    folder = packaged("data/recorded") / "cards"
-    folder.mkdir(exist_ok=True)
     for level in sys.argv[1:] or ("auto", "function", "parameter"):
         with open_engine(with_vllm(load_profile("cpu-vllm"), strict_level=level)) as engine:
-            card = asdict(qualify(engine))
-        facts = {"hardware": hardware(), "date": f"{datetime.now(UTC):%Y-%m-%d}"}
-        text = json.dumps(facts | card, indent=2, ensure_ascii=False)
-        (folder / f"vllm-{level}.json").write_text(text + "\n", encoding="utf-8")
+            record(engine, level)
