@@ -3,13 +3,11 @@
 from tooldecode.base.types import Json, Tool
 
 
+_CLOSED = {"additionalProperties": False}  # OpenAI's API asks this of every strict object
+
+
 def _object(**properties: Json) -> Json:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+    return {"type": "object", "properties": properties, "required": list(properties)}
 
 
 def _tool(name: str, description: str, **properties: Json) -> Tool:
@@ -26,12 +24,15 @@ def _ask(question: str, *tools: Tool) -> Json:
 
 
 def strictly(request: Json) -> Json:
-    tools = [tool | {"function": tool["function"] | {"strict": True}} for tool in request["tools"]]
-    return request | {"tools": tools}
+    functions = [tool["function"] for tool in request["tools"]]
+    functions = [f | {"parameters": f["parameters"] | _CLOSED, "strict": True} for f in functions]
+    return request | {"tools": [{"type": "function", "function": f} for f in functions]}
 
 
-_WEATHER = _tool("get_weather", "Get the weather in a city.", city={"type": "string"})
-_TIMER = _tool("start_timer", "Start a timer.", minutes={"type": "integer"})
+_CITY = {"type": "string", "description": "The name of the city."}
+_MINUTES = {"type": "integer", "description": "The length in minutes."}
+_WEATHER = _tool("get_weather", "Get the weather in a city.", city=_CITY)
+_TIMER = _tool("start_timer", "Start a timer.", minutes=_MINUTES)
 _PAINT = _tool("paint_wall", "Paint the wall.", colour=_one_of("ochre", "teal"))
 
 NEED_A_CALL = [
@@ -49,8 +50,8 @@ NEED_NO_CALL = [
 NEED_TWO_CALLS = [
     _ask(question, _WEATHER, _TIMER)
     for question in (
-        "What is the weather in Oslo and in Lima? Look both up at once.",
-        "Get the weather in Cairo, and also start a timer for 5 minutes.",
+        "Get the weather in Oslo and Lima.",
+        "Start two timers, for 5 and 20 minutes.",
     )
 ]
 BREAK_THE_SCHEMA = [
@@ -60,7 +61,7 @@ BREAK_THE_SCHEMA = [
 
 TOOL_RESULT, IN_THE_RESULT = '{"degrees_celsius": 37, "sky": "hail"}', ("37", "hail")
 
-ANSWER_SCHEMA = _object(answer={"type": "string"})
+ANSWER_SCHEMA = _object(answer={"type": "string"}) | _CLOSED
 ANSWER_FORMAT = {
     "type": "json_schema",
     "json_schema": {"name": "reply", "strict": True, "schema": ANSWER_SCHEMA},
@@ -68,9 +69,8 @@ ANSWER_FORMAT = {
 
 # Each schema leaves the model little choice, so that under `strict` only a server can spoil it.
 GREETING = "Grüße, 世界 🌍"
-_PARCEL = _object(
-    city=_one_of("Oslo"), boxes={"type": "array", "items": _object(kilos={"type": "integer"})}
-)
+_BOX = _object(kilos={"type": "integer"}) | _CLOSED
+_PARCEL = _object(city=_one_of("Oslo"), boxes={"type": "array", "items": _BOX}) | _CLOSED
 NESTED = _ask(
     "Ship one parcel to Oslo. It has two boxes, of 2 and 5 kilos.",
     _tool("ship", "Ship a parcel.", parcel=_PARCEL),
