@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
 from tooldecode.base.schemas import validator
 from tooldecode.base.types import Json
@@ -200,7 +201,7 @@ def _is_an_answer(content: str) -> bool:
     return validator(asks.ANSWER_SCHEMA).is_valid(_loaded(content))
 
 
-def _loaded(text: object) -> object:
+def _loaded(text: object) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(text) if isinstance(text, str) else text
     return text

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tooldecode.base.types import Case, Completion, Json, text_of
 from tooldecode.engines.client import ChatClient, RequestFailed
 from tooldecode.engines.probe import REASONED_REPLY, evidence
-from tooldecode.scoring.verdict import Judgement, judge
+from tooldecode.scoring.verdict import Judgement, functions_of, judge, tool_calls_of
 
 MAX_TOKENS = 160
 
@@ -39,11 +39,12 @@ class Exchange:
 
     @property
     def calls(self) -> list[Json]:
-        return self.choice["message"].get("tool_calls") or []
+        made = tool_calls_of(self.choice["message"])
+        return [call if isinstance(call, dict) else {} for call in made]
 
     @property
     def functions(self) -> list[Json]:
-        return [call.get("function") or {} for call in self.calls]
+        return functions_of(Completion("", "", self.response))
 
     @property
     def cut_off(self) -> bool:
