@@ -19,3 +19,8 @@ SECOND["05_speculative_decoding"] = (
 )
 
 # 07
+SECOND["07_qualify_an_upgrade"] = (
+    "OLD, NEW = 'data/recorded/h100/default-t0-a', 'data/recorded/h100/parameter-t0-a'; "
+    "REQUESTS = 600; MARGIN = 3; LOG = 'data/recorded/h100/mcp-t1'; HOSTED = ['kimi-k3']",
+    ["the new server passes", "On 600 requests", "the margin is 3"],
+)

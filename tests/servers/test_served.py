@@ -8,11 +8,11 @@ from servers.scripted import case, masking, serve
 from tooldecode._released.overhead import read_latency
 from tooldecode._released.served import served_noise
 from tooldecode._released.speculation import served_speculation
+from tooldecode._released.upgrade import upgrade_runs
 from tooldecode.base.errors import InputError
 from tooldecode.runs.profiles import Profile, Workload, load_profile
 from tooldecode.scoring.gate import compare
 from tooldecode.studies.upgrade import tables
-from tooldecode.studies.upgrade.servers import upgrade_runs
 
 TINY = load_profile("tiny")
 

@@ -1,4 +1,4 @@
-"""The figures of the upgrade notebook. A server takes the colour of the level that it enforces."""
+"""What the probe saw. A server takes the colour of the level that it enforces."""
 
 from collections.abc import Sequence
 
@@ -6,27 +6,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
 
-from tooldecode.display.parts import Panels, bars, panels, percent_axis
+from tooldecode.display.parts import bars
 from tooldecode.display.style import CONDITION_COLOURS, INK
-from tooldecode.studies.upgrade.tables import SITES
+from tooldecode.studies.upgrade.tables import SITES, condition_of
 
-_CONDITIONS = {"none": "free", "function": "function", "parameter": "parameter"}
 _SITE_NAMES = {
     "name": "The tool's name",
     "arguments": "Keys and enum values",
     "free text": "Free text (control)",
 }
-
-
-def plot_server_rates(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
-    """From `server_rates`: a panel for each measure."""
-    drawn = []
-    for measure, rows, ax in panels(data, "measure", axes):
-        notes = [f"{k}/{n}" for k, n in zip(rows["k"], rows["n"], strict=True)]
-        drawn.append(bars(ax, rows, "rate", rows["server"], _colours(rows["level"]), notes))
-        percent_axis(ax)
-        ax.set(title=measure[0].upper() + measure[1:], xlabel="Share of replies")
-    return drawn
 
 
 def plot_probe_masks(data: pd.DataFrame, axes: Sequence[Axes]) -> list[BarContainer]:
@@ -47,4 +35,4 @@ def plot_probe_masks(data: pd.DataFrame, axes: Sequence[Axes]) -> list[BarContai
 
 
 def _colours(levels: pd.Series) -> list[str]:
-    return [CONDITION_COLOURS[_CONDITIONS.get(level, "as-served")] for level in levels]
+    return [CONDITION_COLOURS[condition_of(level)] for level in levels]

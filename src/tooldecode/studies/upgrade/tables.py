@@ -1,18 +1,21 @@
 """Tables for qualifying an upgrade, from named runs of one workload on several servers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 
 import pandas as pd
 
-from tooldecode.base.types import ENFORCEMENT, Json
+from tooldecode.base.types import AS_SERVED, ENFORCEMENT, Json, text_of
 from tooldecode.runs.profiles import Profile
 from tooldecode.runs.provenance import short_name
 from tooldecode.runs.store import Run
+from tooldecode.scoring.blame import cure
 from tooldecode.scoring.gate import Comparison
+from tooldecode.scoring.pairing import pair_cases
 from tooldecode.scoring.scores import counts, rate, score
-from tooldecode.scoring.stats import trigger_f1
-from tooldecode.scoring.verdict import message_of, tool_calls_of
+from tooldecode.scoring.turns import context_characters
+from tooldecode.scoring.verdict import functions_of, judge, message_of
 
 Runs = Mapping[str, Run]
 SITES = ("name", "arguments", "free text")
@@ -41,78 +44,100 @@ def probe_masks(runs: Runs) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["server", "level", "site", "masked"])
 
 
+def condition_of(level: str) -> str:
+    """The condition whose colour a server of this level takes."""
+    return {"none": "free", "unknown": AS_SERVED}.get(level, level)
+
+
 def server_rates(runs: Runs) -> pd.DataFrame:
     """A row for each server and measure."""
     rows = []
     for name, run in runs.items():
-        total = counts(score(run))
+        total, level = counts(score(run)), probe_of(run)["level"]
         k2vv = total["k2vv"]
         measures = {
             "schema accuracy": (total["valid"], total["attempted"]),
             "K2VV's figure": (k2vv["successful_tool_call_count"], k2vv["finish_tool_calls"]),
             "correct": (total["correct"], total["with_answer"]),
         }
-        rows += [
-            {"server": name, "level": probe_of(run)["level"], "measure": measure} | rate(*pair)
-            for measure, pair in measures.items()
-        ]
+        server = {"server": name, "level": level, "condition": condition_of(level)}
+        rows += [server | {"measure": measure} | rate(*pair) for measure, pair in measures.items()]
     return pd.DataFrame(rows)
 
 
-def cut_off(run: Run) -> int:
-    """How many attempted calls ran into the token limit."""
-    return counts(score(run))["failures"].get("truncated", 0)
+def as_received(runs: Runs, case_id: str) -> pd.DataFrame:
+    """What a client got from each server, for the request that has this id in the last run."""
+    rows, last = [], [*runs.values()][-1]
+    for name, run in runs.items():
+        own_id = pair_cases(last, run).get(case_id)
+        for reply in (each for each in run.completions if each.case_id == own_id):
+            verdict = judge(run.cases[reply.case_id], reply, run.max_tokens)
+            calls = (f"{call.get('name')} {call.get('arguments')}" for call in functions_of(reply))
+            rows.append(
+                {
+                    "server": name,
+                    "tool_calls": "\n".join(calls),
+                    "content": text_of(message_of(reply))[:200],
+                    "verdict": "valid" if verdict.valid else verdict.detail or "no call",
+                }
+            )
+    return pd.DataFrame(rows)
 
 
-def gate_table(runs: Runs, gates: Mapping[tuple[str, str], Comparison]) -> pd.DataFrame:
-    tried = {name: score(run).set_index("case_id")["attempted"] for name, run in runs.items()}
-    return pd.DataFrame(
-        {
-            "from": old,
-            "to": new,
-            "verdict": gate.verdict,
-            "trigger F1": gate.trigger_f1,
-            "F1 of attempts": trigger_f1(*tried[old].align(tried[new], join="inner"))["f1"],
-            "why": "\n".join(reason.removeprefix("as-served: ") for reason in gate.reasons),
-        }
-        for (old, new), gate in gates.items()
+def faults(scores: pd.DataFrame) -> pd.DataFrame:
+    """From `score`: a row for each party and kind of fault, with an example and the usual cure."""
+    groups = scores.fillna({"failure": "error"}).groupby(["blame", "failure"])["detail"]
+    rows = [
+        (party, kind, len(details), details.iloc[0][:100], cure(str(party), str(kind)))
+        for (party, kind), details in groups
+    ]
+    table = pd.DataFrame(rows, columns=["at fault", "kind", "replies", "example", "usual cure"])
+    table = table.sort_values(["at fault", "replies"], ascending=[True, False])
+    return table.assign(
+        **{"usual cure": table["usual cure"].mask(pd.Series.duplicated, "Likewise")}
     )
 
 
-def as_received(runs: Runs, case_id: str) -> pd.DataFrame:
-    """What a client got for one request from each server."""
+def in_plain_words(gate: Comparison) -> list[str]:
+    """The gate's reasons as sentences."""
+    reasons = (reason.removeprefix(f"{AS_SERVED}: ") for reason in gate.reasons)
+    return [f"{reason[0].upper()}{reason[1:]}." for reason in reasons]
+
+
+def validity_by_depth(run: Run, turns: pd.DataFrame, bands: int = 4) -> pd.DataFrame:
+    """From `with_turns`: valid of attempted by turn, and in equally full bands of context."""
+    tried = turns[turns["attempted"]]
+    unit, lengths = "tokens", tried["prompt_tokens"]
+    if lengths.isna().any():
+        unit, lengths = "characters", tried["case_id"].map(run.cases).map(context_characters)
+    depths = {"By turn": (tried["turn"], 3 * bands), f"By {unit} of context": (lengths, bands)}
     rows = []
-    for name, run in runs.items():
-        reply = next(each for each in run.completions if each.case_id == case_id)
-        verdict = score(run).set_index("case_id").loc[case_id]
-        message = message_of(reply)
-        calls = [call["function"] for call in tool_calls_of(message)]
-        rows.append(
-            {
-                "server": name,
-                "tool_calls": "\n".join(f"{call['name']} {call['arguments']}" for call in calls),
-                "content": (message.get("content") or "")[:200],
-                "verdict": "valid" if verdict["valid"] else verdict["detail"] or "no call",
-            }
-        )
+    for view, (depth, most) in depths.items():
+        band = depth if depth.nunique() <= most else depth.rank(pct=True).mul(most).map(math.ceil)
+        for _, group in depth.groupby(band):
+            span = " to ".join(f"{end:,}" for end in sorted({group.min(), group.max()}))
+            valid = tried["valid"][group.index]
+            rows.append({"view": view, "label": span} | rate(valid.sum(), len(valid)))
     return pd.DataFrame(rows)
 
 
 def qualification_matrix(hosted: Sequence[Profile], runs: Runs) -> pd.DataFrame:
-    """Model, parser and level down, streaming and speculation across, with the cells that ran."""
+    """Servers and levels down, streaming and speculation across, with the cells that ran."""
     models = [(profile.model, profile.vllm.tool_parser or profile.formats[0]) for profile in hosted]
-    rows: dict[tuple[str, str, str], Json] = {}
-    for run in runs.values():
-        settings, total = run.settings, counts(score(run))
+    rows: dict[tuple[str, str, str, str], Json] = {}
+    for name, run in runs.items():
+        settings, total = run.settings | run.manifest.get("server", {}), counts(score(run))
         parser = settings.get("tool_parser") or settings.get("format") or "unknown"
         mode = MODES[bool(settings.get("stream")), bool(settings.get("speculation"))]
-        row = rows.setdefault((settings["model"], parser, probe_of(run)["level"]), {})
-        row[mode] = f"{total['valid']}/{total['attempted']} valid"
+        cell = f"{total['valid']}/{total['attempted']} valid"
+        rows[name, settings["model"], parser, probe_of(run)["level"]] = {mode: cell}
+    measured = {key[1:] for key in rows}
     for (model, parser), level in product(models, ENFORCEMENT):
-        rows.setdefault((model, parser, level), {})
+        if (model, parser, level) not in measured:
+            rows["", model, parser, level] = {}
     return pd.DataFrame(
-        {"model": short_name(model), "parser": parser, "level": level}
+        {"server": server, "model": short_name(model), "parser": parser, "level": level}
         | dict.fromkeys(MODES.values(), "to run")
         | cells
-        for (model, parser, level), cells in rows.items()
+        for (server, model, parser, level), cells in rows.items()
     )
