@@ -75,6 +75,7 @@ def test_a_call_left_in_the_text_is_broken(text, blame):
     [
         "It opens with <tool_call> and closes with </tool_call>.",
         'Look for "<|tool_calls_section_begin|>" or "[TOOL_CALLS]" in the log.',
+        "**<tool_call>** is the tag that opens a call.",
         "A turn ends with <|im_end|>, which the server strips.",
         '```\n<tool_call>\n{"name": "example", "arguments": {}}\n</tool_call>\n```',
         'You could run `weather(city="Oslo")` yourself.',

@@ -1,5 +1,6 @@
 """A schema's `pattern`, read as ECMAScript reads it, and matched under a time limit."""
 
+import re
 from functools import lru_cache
 
 import regex
@@ -27,11 +28,13 @@ _MEMBER = regex.compile(rf"{_ESCAPE}|--|.", regex.DOTALL)
 
 
 def found(pattern: str, text: str, ecmascript: bool = True) -> bool:
-    """Raises `TimeoutError` past the limit, and `regex.error` if the pattern cannot be read."""
+    """Raises `TimeoutError` past the limit, and `re.error` if the pattern cannot be read."""
     try:
         return bool(_compiled(pattern, ecmascript).search(text, timeout=SECONDS))
     except TimeoutError:
         raise TimeoutError(f"{pattern!r} takes over {SECONDS} s to match") from None
+    except (regex.error, ValueError) as error:
+        raise re.error(f"{pattern!r} cannot be read: {error}") from None
 
 
 @lru_cache(maxsize=1024)

@@ -25,10 +25,14 @@ _SHAPES: dict[str, Any] = dict.fromkeys(_BOUNDS, (int, float)) | {
     "pattern": str,
 }
 _LOGIC = ("anyOf", "oneOf", "allOf", "not", "if", "then", "else")
-_HOLD_SCHEMAS = (*_LOGIC, "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains")
-_HOLD_SCHEMAS += ("additionalProperties", "unevaluatedProperties", "propertyNames")
-_NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "dependencies")
-_NAME_SCHEMAS += ("$defs", "definitions")
+_HOLD_SCHEMAS = (
+    *(*_LOGIC, "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+)
+_NAME_SCHEMAS = (
+    *("properties", "patternProperties", "dependentSchemas", "dependencies"),
+    *("$defs", "definitions"),
+)
 
 _skipped: ContextVar[list[str] | None] = ContextVar("skipped", default=None)
 

@@ -51,8 +51,8 @@ def _blame_lines(rows: pd.DataFrame) -> list[str]:
     for party in PARTIES:
         theirs = faults[faults["blame"] == party]
         lines += [f"  at fault: {party}, {len(theirs)}"] * bool(len(theirs))
-        cures = {}
-        for kind, group in theirs.groupby("failure", sort=False):
+        cures: dict[str, None] = {}
+        for kind, group in theirs.groupby("failure"):
             common = group["detail"].value_counts().index[: 3 if kind == "error" else 1]
             examples = group[group["detail"].isin(common)].drop_duplicates("detail")
             lines.append(f"    {len(group)} {kind}, such as")

@@ -47,7 +47,7 @@ def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call 
         source = schema if gap.effect == "blocks" else _changed(schema, gap, failing=True)
         found = next(filter(shows, _candidates(wire, name, source)), None)
         return None if found is None else Call(name, _simplest(found, shows))
-    except (InputError, RuntimeError, re.error):
+    except (InputError, RuntimeError, re.error, TimeoutError):
         return None  # XGrammar or `jsonschema` cannot run this schema, so nothing can be shown
 
 

@@ -77,7 +77,7 @@ def weigh(
         p, level = rates.p_value(), alpha * _SHARES[name] / shares
         fall = rates.change if name == ERRORS else -rates.change
         is_shift = name in (CALLS, PARALLEL, FINISHES)
-        if is_shift and p < ALPHA and _key_approves(keyed, *outcomes[name], name == PARALLEL):
+        if is_shift and p < ALPHA and _key_approves(keyed, name, outcomes[name]):
             finding = "right by the key"
         elif fall > 0 and p / 2 < level:
             finding = "worse"
@@ -115,13 +115,16 @@ def _corroborating(measure: Measure) -> Measure:
     return replace(measure, finding="worse") if is_worse else measure
 
 
-def _key_approves(keyed: pd.DataFrame, old: pd.Series, new: pd.Series, by_calls: bool) -> bool:
+def _key_approves(keyed: pd.DataFrame, measure: str, sides: list[pd.Series]) -> bool:
     """The replies that moved became correct, and without the right moves no shift is left."""
+    old, new = sides
     rose = bool(new.sum() > old.sum())
     onward, back = (old != new) & (new == rose), (old != new) & (old == rose)
     moved = keyed[keyed.index.isin(old.index[onward | back])]
     gain = moved["correct_new"].astype(int) - moved["correct_old"].astype(int)
-    right = moved["correct_new"].astype(bool) if by_calls else moved["needs_call"] == rose
+    right = (
+        moved["correct_new"].astype(bool) if measure == PARALLEL else moved["needs_call"] == rose
+    )
     unexplained = onward.sum() - (right & onward[moved.index]).sum()
     return outnumber((gain > 0).sum(), (gain < 0).sum()) and not outnumber(unexplained, back.sum())
 

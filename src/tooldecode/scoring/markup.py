@@ -26,6 +26,7 @@ _PROSE_BEFORE = re.compile(r"(?:[\w,:] |[(（\u3040-\u9fff])\**$")
 _PROSE_AFTER = re.compile(
     r"\**(?:[.,;:!?)](?:\s|$|[.,])|[\u3001-\u9fff，）]| \(?[^\W\d_]+\b(?![({=]))"
 )
+_SENTENCE = re.compile(r"\**( [a-z]+\b){3}")
 _WHOLE_TAG = re.compile(r"[^\s<>]{0,40}>")
 _NAME = r"(?:functions\.)?(?P<name>[\w.-]+)"
 _KEYED_NAME = re.compile(
@@ -120,4 +121,5 @@ def _mentioned(found: re.Match, text: str, names: Collection[str]) -> bool:
     if re.match(_QUOTE, after) and re.match(_QUOTE, before[-1:]):
         return True
     calls = bool(close_behind) and close_behind[0] in names
-    return not calls and bool(_PROSE_BEFORE.search(before) and _PROSE_AFTER.match(after))
+    within = _PROSE_BEFORE.search(before) and _PROSE_AFTER.match(after)
+    return not calls and bool(within or _SENTENCE.match(after))

@@ -73,8 +73,8 @@ class PairedRates:
     table: np.ndarray  # requests by [old outcome, new outcome]
 
     @classmethod
-    def of(cls, old: Iterable[bool | None], new: Iterable[bool | None]) -> "PairedRates":
-        """Each outcome is True, False, or None where the request does not count."""
+    def of(cls, old: Iterable[float | None], new: Iterable[float | None]) -> "PairedRates":
+        """Each outcome is True, False, or None or NaN where the request does not count."""
         table = np.zeros((3, 3), dtype=int)
         sides = (np.nan_to_num(np.array([*side], dtype=float), nan=_ABSENT) for side in (old, new))
         np.add.at(table, tuple(side.astype(int) for side in sides), 1)

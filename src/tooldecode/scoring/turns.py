@@ -12,7 +12,7 @@ from tooldecode.runs.store import Run
 def with_turns(run: Run, scores: pd.DataFrame) -> pd.DataFrame:
     """The rows of `score`, with each reply's `session` (if it is of one) and `turn`."""
     return scores.assign(
-        session=[session_of(name) for name in scores["case_id"]],
+        session=scores["case_id"].map(session_of),
         turn=[turn_number(run.cases[name].request) for name in scores["case_id"]],
     )
 

@@ -2,6 +2,7 @@
 
 from tooldecode.runs.profiles import load_profile
 from tooldecode.runs.provenance import origin, run_provenance
+from tooldecode.scoring.pairing import pair_cases
 from tooldecode.scoring.turns import first_faults, with_turns
 from tooldecode.studies.upgrade.figures import plot_probe_masks
 from tooldecode.studies.upgrade.servers import ask_servers, cpu_servers
@@ -25,6 +26,7 @@ __all__ = [
     "in_plain_words",
     "load_profile",
     "origin",
+    "pair_cases",
     "plot_probe_masks",
     "probe_masks",
     "probe_of",

@@ -68,7 +68,7 @@ def ask_servers(
     baseline = store / f"baseline-{keys.digest([str(old), source, model, label])}.txt"
     if old == new and baseline.exists():
         sides["old"] = str(store / baseline.read_text())
-    runs = {name: load_run(side) for name, side in sides.items() if _is_stored(side)}
+    runs = {name: _stored(side) for name, side in sides.items() if _is_stored(side)}
     sampling = {"max_tokens": max_tokens}
     if reference := next(iter(runs.values()), None):
         cases = [*reference.cases.values()][:requests]
@@ -112,6 +112,16 @@ def _is_stored(side: str) -> bool:
     """A profile has a bare name, or is a TOML file."""
     is_path = Path(side).name != side or Path(side).suffix in (".jsonl", ".json", ".gz")
     return "://" not in side and not side.endswith(".toml") and (is_path or locate(side).exists())
+
+
+def _stored(path: str) -> Run:
+    run = load_run(path)
+    if len(run.conditions) > 1:
+        raise InputError(
+            f"{path} holds several conditions, so it is not one server's run. "
+            "`tooldecode compare --conditions` picks among them."
+        )
+    return run
 
 
 def _server(name_or_url: str, profile: Profile, model: str | None, sampling: Json) -> Profile:
