@@ -27,6 +27,6 @@ def test_no_change_no_call_no_log_probabilities_and_no_answer_key(tmp_path, monk
         (tmp_path / "live.ipynb").write_text(live)
         assert main(["notebooks", "live.ipynb", "--profile", "odd.toml"]) == 0
     figures = tmp_path / "figures/odd"
-    assert "is unknown on the old" in (figures / "07_upgrade_accuracy.caption.md").read_text()
+    assert "0/0 of calls" in (figures / "07_upgrade_accuracy.caption.md").read_text()
     assert "inconclusive" in (figures / "07_gate.caption.md").read_text()
     assert not (figures / "07_upgrade_accuracy_recorded.png").exists()
