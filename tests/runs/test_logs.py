@@ -88,3 +88,4 @@ def test_run_replays_each_turn_with_the_logged_history(tmp_path, capsys):
 def test_a_start_for_the_model_to_continue_is_one_request(tmp_path):
     prefilled = SESSIONS[0] | {"continue_final_message": True}
     assert len(load_workload(write_lines(tmp_path / "w.jsonl", [prefilled]))) == 1
+    assert len(load_workload(write_lines(tmp_path / "w.jsonl", [{"body": SESSIONS[0]}]))) == 1

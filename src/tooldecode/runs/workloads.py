@@ -55,7 +55,9 @@ def _read_cases(path: str | Path) -> Iterator[Case]:
     for number, (line, record) in enumerate(sessions.read_log(path), start=1):
         try:
             case = _case(record, number)
-            if sessions.is_session(case.request):
+            # A request in an envelope is one that was, or is to be, sent as it stands.
+            replay = "messages" in record and case.answer is None
+            if replay := replay and sessions.is_session(case.request):
                 case = replace(case, id=session_name(record, number))
             if case.id in lines:
                 raise InputError(f"the id {case.id!r} was already used on line {lines[case.id]}")
@@ -70,14 +72,11 @@ def _read_cases(path: str | Path) -> Iterator[Case]:
         except InputError as error:
             raise bad_line(path, line, error) from None
         lines[case.id] = line
-        yield from _replayed(case)
+        yield from _replayed(case) if replay else [case]
 
 
 def _replayed(case: Case) -> Iterator[Case]:
     """A session is asked turn by turn, each time with the history that was logged."""
-    if case.answer is not None or not sessions.is_session(case.request):
-        yield case
-        return
     case.request.pop("session_id", None)
     for request, _ in sessions.turns(case.request):
         yield Case(sessions.turn_id(case.id, request), request, case.category)
