@@ -1,4 +1,4 @@
-"""Record data/recorded/sessions: each turn of the `agent` workload's longest conversations.
+"""Record data/recorded/sessions: each turn of the longest GitHub conversations in `agent`.
 
 They are answered by the `cpu` profile's model, with no grammar. It resumes.
 """
@@ -10,11 +10,11 @@ from tooldecode.runs import agent, sessions
 from tooldecode.runs.profiles import load_profile
 from tooldecode.runs.runner import Runner
 
-PER_TOOL_SET = 4
+TOOL_SETS, PER_TOOL_SET = ("issues", "pulls"), 4
 
 cases = [
     Case(sessions.turn_id(last.id, request), request)
-    for toolset in agent.load_toolsets().values()
+    for toolset in map(agent.load_toolsets().get, TOOL_SETS)
     for last in sorted(toolset, key=lambda case: -sessions.turn_number(case.request))[:PER_TOOL_SET]
     for request in [*(request for request, _ in sessions.turns(last.request)), last.request]
 ]
