@@ -22,7 +22,7 @@ from tooldecode.base.types import Json, Tool
 from tooldecode.formats import FORMATS, wire_format
 from tooldecode.grammar.vocab import load_vocabulary
 from tooldecode.runs.workloads import load_workload
-from tooldecode.studies.limits.noise_trials import RECORDED, count_outcomes, noise_trials
+from tooldecode.studies.limits.noise import RECORDED, count_outcomes, noise_trials
 
 BFCL = "bfcl:simple_python,multiple,parallel,live_simple,live_multiple"
 BFCL_TOOLS, ATTEMPTS = 100, 18

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tooldecode import Call, wire_format
@@ -11,8 +12,13 @@ from tooldecode.base.tools import validator
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.vocab import load_vocabulary
 from tooldecode.studies.limits.keywords import TRIALS, keyword_map
-from tooldecode.studies.limits.noise import Attempt, _pick
-from tooldecode.studies.limits.noise_trials import judge_attempt, noise_trials, recorded_noise
+from tooldecode.studies.limits.noise import (
+    judge_attempt,
+    noise_trials,
+    outcome_table,
+    recorded_noise,
+)
+from tooldecode.studies.limits.noise_model import Attempt, _pick
 
 PARAMETERS = {
     "type": "object",
@@ -22,6 +28,7 @@ PARAMETERS = {
     },
     "required": ["count"],
 }
+UNIQUE = ("$.properties.tags", "uniqueItems")
 TOOL = {"type": "function", "function": {"name": "f", "parameters": PARAMETERS}}
 
 
@@ -38,12 +45,13 @@ def test_each_allowed_token_is_as_likely_as_another():
     [
         ({"count": 1}, set(), ("valid", "")),
         ({"count": 1, "tags": ["<|tool_call_end|>"]}, set(), ("quotes a marker", "")),
-        ({"count": 1, "tags": ["a", "a"]}, {"uniqueItems"}, ("warned", "uniqueItems")),
+        ({"count": 1, "tags": ["a", "a"]}, {UNIQUE}, ("warned", "uniqueItems")),
         ({"count": 1, "tags": ["a", "a"]}, set(), ("invalid", "uniqueItems")),
-        ({"count": 10, "tags": ["a", "a"]}, {"uniqueItems"}, ("invalid", "maximum")),
+        ({"count": 10, "tags": ["a", "a"]}, {UNIQUE}, ("invalid", "maximum")),
+        ({"count": 1, "tags": ["a", "a"]}, {("$", "uniqueItems")}, ("invalid", "uniqueItems")),
     ],
 )
-def test_a_warning_excuses_only_the_keyword_it_named(arguments, warned, expected):
+def test_a_warning_excuses_only_the_keyword_and_path_it_named(arguments, warned, expected):
     kimi = wire_format("kimi_k2")
     attempt = Attempt(kimi.render([Call("f", arguments)]), finished=True)
     assert judge_attempt(kimi, TOOL, attempt, warned) == expected
@@ -54,7 +62,7 @@ def test_noise_finds_the_stock_tags_leak_and_none_in_ours(name):
     vocabulary = load_vocabulary("HuggingFaceTB/SmolLM2-135M-Instruct")
     trials = noise_trials(name, [TOOL], vocabulary, attempts=20)
     ours, stock = (Counter(trials.outcome[trials.tag == tag]) for tag in ("ours", "stock"))
-    assert stock["invalid"] > 0
+    assert stock["warned"] > 0
     assert ours["valid"] > 0
     assert ours.keys() <= {"valid", "warned"}
     assert noise_trials(name, [TOOL], vocabulary, attempts=1).text[0] == trials.text[0]
@@ -82,4 +90,14 @@ def test_the_keyword_map_tells_the_tags_apart():
     labels = ["type", "allOf", "keys in another order"]
     assert list(stock.status[labels]) == ["enforced", "leaks", "blocks"]
     assert set(ours.status[labels]) == {"enforced"}
+    assert stock.warned["allOf"] and not stock.warned["type"]
     assert ours.warned[ours.status.isin(["leaks", "both"])].all()
+
+
+def test_a_call_that_does_not_parse_is_not_counted_as_unwarned():
+    rows = [("stock", "invalid", "malformed", 3), ("stock", "invalid", "type", 2)]
+    rows += [("stock", "warned", "type", 4), ("ours", "valid", "", 9)]
+    counts = pd.DataFrame(rows, columns=["tag", "outcome", "cause", "calls"])
+    stock = outcome_table(counts)["stock tag"]
+    assert list(stock[["unreadable", "invalid, no warning", "invalid, warned"]]) == [3, 2, 4]
+    assert outcome_table(counts, warnings=False)["stock tag"]["invalid"] == 6

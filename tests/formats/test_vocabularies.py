@@ -14,9 +14,8 @@ from tooldecode.display.tokens import chips
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.check import accepts
 from tooldecode.grammar.vocab import VOCAB_DIR, load_vocabulary, vocabulary_for
-from tooldecode.studies.tags.stepping import step_through
-from tooldecode.studies.wire.figures import stepper
-from tooldecode.studies.wire.prompts import own_prompt
+from tooldecode.studies.tags import step_through, stepper
+from tooldecode.studies.wire import own_prompt
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GOLDEN = (Path(__file__).parents[1] / "data" / "golden-calls.jsonl").read_text(encoding="utf-8")

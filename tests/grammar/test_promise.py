@@ -12,6 +12,7 @@ from tooldecode.compiler.sample import sample_text
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.calls import tool_grammar
 from tooldecode.grammar.check import accepts
+from tooldecode.grammar.excuses import leaking, unexcused
 
 
 def check_promise(seed, format):
@@ -20,7 +21,7 @@ def check_promise(seed, format):
     schema = random_parameters(rng)
     tools, judge = tools_of(schema), validator(schema, formats=True)
     tag, found = structural_tag(format, tools), audit(format, tools, examples=False)
-    leaks = {finding.keyword for finding in found if finding.effect == "leaks"}
+    leaks = leaking(found)
     blocks = any(f.effect == "blocks" and f.keyword != "parameters" for f in found)
     live = tool_grammar(wire, tools[0]).live
 
@@ -30,13 +31,13 @@ def check_promise(seed, format):
         reply = wire.parse(text)
         assert accepts(tag, text), (schema, text)
         assert len(reply.calls) == 1 and not reply.broken, (schema, text)
-        assert leaks or judge.is_valid(reply.calls[0].arguments), (schema, text)
+        assert not unexcused(schema, reply.calls[0].arguments, leaks), (schema, text)
 
     verdicts = []
     for _ in range(40):
         arguments = {"value": random_value(rng)}
         admitted, valid = accepts(tag, turn(format, arguments)), judge.is_valid(arguments)
-        assert valid or not admitted or leaks, (schema, arguments)
+        assert not (admitted and unexcused(schema, arguments, leaks)), (schema, arguments)
         assert admitted or not valid or blocks or is_documented(schema, arguments), (
             schema,
             arguments,
@@ -58,3 +59,30 @@ def test_a_call_is_admitted_exactly_when_valid_unless_the_audit_says_otherwise(f
     counts = [check_promise(f"{format}/{seed}", format) for seed in range(20)]
     admitted, refused = map(sum, zip(*counts, strict=True))
     assert admitted > 50 and refused > 50
+
+
+UNIQUE = {"type": "array", "uniqueItems": True}
+A, B = "$.properties.a", "$.properties.b"
+
+
+@pytest.mark.parametrize(
+    ("a", "value", "place", "excused"),
+    [
+        (UNIQUE, [1, 1], (A, "uniqueItems"), True),
+        (UNIQUE, [1, 1], (B, "uniqueItems"), False),
+        (UNIQUE, 3, (A, "uniqueItems"), False),
+        (UNIQUE | {"maxItems": 1}, [1, 1], (A, "uniqueItems"), False),
+        ({"$ref": "#/properties/b"}, [1, 1], (B, "uniqueItems"), True),
+        ({"$ref": "#/properties/b"}, [1, 1], (A, "$ref"), True),
+        ({"$ref": "#/properties/b", "uniqueItems": True}, [1, 1], (B, "uniqueItems"), False),
+        ({"anyOf": [UNIQUE, {"type": "null"}]}, [1, 1], (f"{A}.anyOf[0]", "uniqueItems"), True),
+        ({"anyOf": [UNIQUE | {"maxItems": 1}]}, [1, 1], (f"{A}.anyOf[0]", "uniqueItems"), False),
+        ({"if": True, "then": UNIQUE}, [1, 1], (A, "if"), True),
+        ({"contains": UNIQUE}, [[1, 1]], (f"{A}.contains", "uniqueItems"), True),
+        ({"properties": {"not": {"type": "null"}}}, {"not": 1}, (A, "not"), False),
+    ],
+)
+def test_a_warning_excuses_only_its_own_keyword_at_its_own_path(a, value, place, excused):
+    schema = {"properties": {"a": a, "b": UNIQUE}}
+    assert unexcused(schema, {"a": value}, set())
+    assert (not unexcused(schema, {"a": value}, {place})) == excused

@@ -3,6 +3,19 @@
 SECOND: dict[str, tuple[str, list[str]]] = {}
 
 # 01, 02 and 06
+_CALLS = '[("get_weather", {"location": "Lima", "days": 5}), ("send_mail", {"to": ["a@b.no"]})]'
+SECOND["01_wire_formats"] = (
+    f'FORMAT = "deepseek_v4"\nQUESTION = "Mail the forecast."\nCALLS = {_CALLS}',
+    ["in the format `deepseek_v4`", "The same 2 calls cost", "is not declared above", "Lima"],
+)
+SECOND["02_structural_tags"] = (
+    f'STEP_FORMAT = "deepseek_v4"\nSTEP_CALLS = {_CALLS}\nFEW = 7',
+    ["in the format `deepseek_v4`", "days: an integer from 1 to 7", "send_mail"],
+)
+SECOND["06_guarantee_limits"] = (
+    'SEED = 1\nFORMATS = ["hermes", "kimi_k3"]\nNOISE_CALLS = 31\nREQUESTS = 3',
+    ["hard ones in 2 formats", "31 noise calls", "of 3 calls right"],
+)
 
 # 03, 04 and 05
 SECOND["03_schema_accuracy"] = (

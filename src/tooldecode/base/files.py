@@ -35,9 +35,12 @@ def read_text(path: str | Path) -> str:
     return text
 
 
-def read_records(path: str | Path) -> Iterator[tuple[int, Any]]:
-    """Each value, with the line it starts on, of JSON Lines, a JSON array or one JSON document."""
-    scanner = _Scanner(Path(path))
+def read_records(path: str | Path, text: str | None = None) -> Iterator[tuple[int, Any]]:
+    """Each value, with the line it starts on, of JSON Lines, a JSON array or one JSON document.
+
+    Given `text`, that is read, and `path` only names it in errors.
+    """
+    scanner = _Scanner(Path(path), text)
     empty = True
     while scanner.peek():
         for record in scanner.elements() if scanner.take("[") else [scanner.value()]:
@@ -66,9 +69,9 @@ def nested_too_deep(value: Any) -> bool:
 class _Scanner:
     """Reads JSON values one after another from a window that slides over the file."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str | None) -> None:
         self.path = path
-        self.chunks = _chunks(path)
+        self.chunks = _chunks(path) if text is None else io.StringIO(text, newline=None)
         self.text = ""
         self.at = 0
         self.line = 1

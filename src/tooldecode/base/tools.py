@@ -62,13 +62,13 @@ def declared_tools(request: Json) -> list[Tool]:
     return [*(request.get("tools") or []), *chain.from_iterable(loaded)]
 
 
-def read_tools(path: str | Path) -> list[tuple[int, Tool]]:
+def read_tools(path: str | Path, text: str | None = None) -> list[tuple[int, Tool]]:
     """The distinct tools in a tools array, a file of requests or an MCP `tools/list` result.
 
     Each comes with the line at which its record starts.
     """
     found: dict[str, tuple[int, Tool]] = {}
-    for line, record in read_records(path):
+    for line, record in read_records(path, text):
         try:
             for tool in normalise_tools(_tools_in(record)):
                 found.setdefault(json.dumps(tool), (line, tool))

@@ -3,6 +3,7 @@
 import argparse
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -19,20 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tooldecode.base.errors import InputError
-    from tooldecode.base.files import bad_line
-    from tooldecode.base.tools import read_tools
-    from tooldecode.formats import wire_format
-    from tooldecode.grammar.audit import MAX_EXAMPLES, audit
+    from tooldecode.grammar.own_tools import audit_source
 
-    wire_format(args.format)
-    tools = read_tools(args.tools)
-    findings: list[Finding] = []
-    for line, tool in tools:
-        try:
-            findings += audit(args.format, [tool], args.stock, len(findings) < MAX_EXAMPLES)
-        except InputError as error:
-            raise bad_line(args.tools, line, error) from None
+    count, findings = audit_source(args.format, Path(args.tools), args.stock)
     leaks = sum(finding.effect == "leaks" for finding in findings)
     if args.json:
         print(json.dumps({"findings": [_as_json(finding) for finding in findings]}, indent=2))
@@ -40,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         for finding in findings:
             print(_as_text(finding))
         tag = "the stock tag" if args.stock else "our tag"
-        print(f"Audited {len(tools)} tool(s) under {tag} for {args.format}:", end=" ")
+        print(f"Audited {count} tool(s) under {tag} for {args.format}:", end=" ")
         print(f"{len(findings)} finding(s), {leaks} of them leaks.")
     return 1 if leaks else 0
 

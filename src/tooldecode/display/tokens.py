@@ -7,12 +7,19 @@ from typing import TYPE_CHECKING
 from IPython.display import HTML
 
 from tooldecode.base.escape import visible
-from tooldecode.display.style import PALETTE
+from tooldecode.display.style import GREY, PALETTE
 
 if TYPE_CHECKING:
     from tooldecode.grammar.vocab import Vocabulary
 
 PLAIN = "#888888"
+PHASE_COLOURS = {
+    "free text": GREY,
+    "markers": PALETTE["purple"],
+    "name": PALETTE["orange"],
+    "keys": PALETTE["sky"],
+    "values": PALETTE["green"],
+}
 _CHIP = (
     "display:inline-block;margin:2px 1px;padding:1px 3px;border-radius:4px;text-align:center;"
     "vertical-align:top;white-space:pre;line-height:1.3;"

@@ -7,26 +7,55 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import xgrammar as xgr
+from numpy.typing import NDArray
+
+from tooldecode.base.types import Call, Json, Reply
+from tooldecode.formats import wire_format
 
 if TYPE_CHECKING:
     from tooldecode.grammar.vocab import Vocabulary
 
+Tag = xgr.StructuralTag | Json  # as JSON, a whole tag or only its `format`
 
-def accepts(tag: xgr.StructuralTag, text: str, vocabulary: "Vocabulary | None" = None) -> bool:
+
+def accepts(tag: Tag, text: str, vocabulary: "Vocabulary | None" = None) -> bool:
     """Whether `text` is a whole reply under `tag`.
 
     With a vocabulary the text goes in token by token, and each token must be in the mask.
     """
-    matcher = xgr.GrammarMatcher(_compiled(tag.model_dump_json(), vocabulary))
     if vocabulary is None:
+        matcher = _matcher(tag, None)
         return matcher.accept_string(text.encode(errors="surrogatepass")) and matcher.is_completed()
-    mask = xgr.allocate_token_bitmask(1, vocabulary.size)
-    for token in [*vocabulary.encode(text), vocabulary.stop_token]:
-        matcher.fill_next_token_bitmask(mask)
-        if not (int(mask[0, token // 32]) >> token % 32) & 1 or not matcher.accept_token(token):
-            return False
-    return True
+    tokens = [*vocabulary.encode(text), vocabulary.stop_token]
+    return all(mask[token] for token, mask in masks(tag, tokens, vocabulary))
+
+
+def admits(tag: Tag, format: str, call: Call) -> bool:
+    """`accepts` for a turn that is just this call."""
+    return accepts(tag, wire_format(format).render_turn(Reply([call])))
+
+
+def masks(
+    tag: Tag, tokens: list[int], vocabulary: "Vocabulary"
+) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+    """Each token with the mask that came before it, up to the first that is refused."""
+    matcher, bitmask = _matcher(tag, vocabulary), xgr.allocate_token_bitmask(1, vocabulary.size)
+    for token in tokens:
+        matcher.fill_next_token_bitmask(bitmask)
+        bits = np.unpackbits(bitmask.numpy().view(np.uint8), bitorder="little")
+        mask = bits[: vocabulary.size].view(np.bool_)
+        mask[token] = mask[token] and matcher.accept_token(token)
+        yield token, mask
+        if not mask[token]:
+            return
+
+
+def _matcher(tag: Tag, vocabulary: "Vocabulary | None") -> xgr.GrammarMatcher:
+    if isinstance(tag, dict):
+        tag = xgr.StructuralTag(format=tag.get("format", tag))
+    return xgr.GrammarMatcher(_compiled(tag.model_dump_json(), vocabulary))
 
 
 @lru_cache(maxsize=16)

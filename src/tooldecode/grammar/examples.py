@@ -1,4 +1,4 @@
-"""Find a call that shows a gap: invalid and admitted, or valid and refused."""
+"""Make up calls: a valid one, or one that shows a gap between a tag and its schema."""
 
 import copy
 import json
@@ -12,14 +12,14 @@ import xgrammar as xgr
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.tools import name_of, parameters_of, validator
-from tooldecode.base.types import Call, Json, Reply, Tool
+from tooldecode.base.types import Call, Json, Tool
 from tooldecode.compiler.sample import sample_text
 from tooldecode.compiler.schema.gaps import Gap
 from tooldecode.compiler.schema.keywords import INERT
 from tooldecode.compiler.schema.nodes import Document
 from tooldecode.formats.base import WireFormat
 from tooldecode.grammar.calls import tool_grammar
-from tooldecode.grammar.check import accepts
+from tooldecode.grammar.check import admits
 
 TagOf = Callable[[str, list[Tool]], xgr.StructuralTag]
 
@@ -32,7 +32,7 @@ def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call 
     without = _changed(schema, gap, failing=False)
 
     def admitted(arguments: Json, tag: xgr.StructuralTag) -> bool:
-        return accepts(tag, wire.render_turn(Reply([Call(name, arguments)])))
+        return admits(tag, wire.name, Call(name, arguments))
 
     def shows(arguments: Json) -> bool:
         """Only the gap's keyword is to blame: without it, tag and validator agree."""
@@ -43,15 +43,25 @@ def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call 
         return not valid and otherwise_valid and admitted(arguments, tag)
 
     try:
-        tag, eased = tag_of(wire.name, [tool]), tag_of(wire.name, [_tool(name, without)])
+        tag, eased = tag_of(wire.name, [tool]), tag_of(wire.name, [tool_of(name, without)])
         source = schema if gap.effect == "blocks" else _changed(schema, gap, failing=True)
-        found = next(filter(shows, _candidates(wire, name, source)), None)
+        candidates = _candidates(wire, name, source)
+        found = next(filter(shows, [*candidates, *map(_repeating, candidates)]), None)
         return None if found is None else Call(name, _simplest(found, shows))
     except (InputError, RuntimeError, re.error, TimeoutError):
         return None  # XGrammar or `jsonschema` cannot run this schema, so nothing can be shown
 
 
-def _tool(name: str, parameters: Json) -> Tool:
+def valid_call(wire: WireFormat, tool: Tool) -> Call:
+    """A short call that `jsonschema` passes, made up from the schema."""
+    name, schema = name_of(tool), parameters_of(tool)
+    is_valid = validator(schema, formats=True).is_valid
+    for arguments in filter(is_valid, _candidates(wire, name, schema)):
+        return Call(name, _simplest(arguments, is_valid))
+    raise InputError(f"No valid call to {name!r} was found: write one yourself.")
+
+
+def tool_of(name: str, parameters: Json) -> Tool:
     return {"type": "function", "function": {"name": name, "parameters": parameters}}
 
 
@@ -70,7 +80,7 @@ def _changed(schema: Json, gap: Gap, failing: bool) -> Json:
 
 def _candidates(wire: WireFormat, name: str, schema: Json) -> list[Json]:
     """Arguments that pass `schema`, shortest first, each also in the schema's key order."""
-    live = tool_grammar(wire, _tool(name, schema)).live
+    live = tool_grammar(wire, tool_of(name, schema)).live
     rng, written = random.Random(0), json.dumps(schema)
     texts = {sample_text(live, rng, rng.randint(4, 100)) for _ in range(_TRIES if live else 0)}
 
@@ -83,6 +93,13 @@ def _candidates(wire: WireFormat, name: str, schema: Json) -> list[Json]:
     found = [call.arguments for text in sorted(texts) for call in wire.parse(text).calls]
     found.sort(key=lambda arguments: len(ascii(arguments)))
     return [one for arguments in found for one in (ordered(arguments), arguments)]
+
+
+def _repeating(value: Any) -> Any:
+    """With the first item of each array twice, which chance seldom brings about."""
+    if isinstance(value, dict):
+        return {key: _repeating(inner) for key, inner in value.items()}
+    return list(map(_repeating, value[:1] + value)) if isinstance(value, list) else value
 
 
 def _simplest(arguments: Json, shows: Callable[[Json], bool]) -> Json:

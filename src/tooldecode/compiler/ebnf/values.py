@@ -64,6 +64,10 @@ class Values:
             return self.rules.add((self._json(list(shapes)), outline.call_end))
         return self._objects(shapes, lambda shape: self._elements(shape, elements))
 
+    def value(self, terms: Terms) -> Rule:
+        """One JSON value."""
+        return self._json(self.analysis.cases(terms))
+
     def _spaced(self, *way: Rule | str, ahead: Way = ()) -> Rule:
         return self.rules.add(way, (" ", *way), (self.newline, *way), ahead=ahead)
 

@@ -1,6 +1,6 @@
 """How closely a tag follows its schemas, on sets of calls whose validity is known.
 
-`python -m tooldecode.experiments.coverage HARD_CASES MASKBENCH` prints all three measures.
+`python -m tooldecode.studies.limits.coverage HARD_CASES MASKBENCH` prints all three measures.
 """
 
 import argparse
@@ -14,10 +14,12 @@ from tqdm.auto import tqdm
 
 from tooldecode.base.files import read_records
 from tooldecode.base.tools import name_of, parameters_of, validator
-from tooldecode.base.types import Call, Json, Reply, Tool
+from tooldecode.base.types import Call, Json, Reply
 from tooldecode.formats import wire_format
 from tooldecode.grammar.audit import audit
 from tooldecode.grammar.check import accepts
+from tooldecode.grammar.examples import tool_of
+from tooldecode.grammar.excuses import leaking, unexcused
 from tooldecode.grammar.stock import stock_tag
 from tooldecode.grammar.tag import structural_tag
 from tooldecode.runs.bfcl import load_category
@@ -29,7 +31,7 @@ def hard_cases(path: str | Path) -> pd.DataFrame:
     """A row for each leak or block and each tag: whether the tag is right, and if it was named."""
     rows = []
     for _, case in read_records(path):
-        tools = [_tool(case["name"], case["parameters"])]
+        tools = [tool_of(case["name"], case["parameters"])]
         for name, build in TAGS.items() if case["kind"] != "parser" else ():
             findings = audit(case["format"], tools, stock=name == "stock", examples=False)
             rows.append(
@@ -41,21 +43,21 @@ def hard_cases(path: str | Path) -> pd.DataFrame:
 
 
 def maskbench(path: str | Path, format: str = "kimi_k2", every: int = 1) -> pd.DataFrame:
-    """A row for each instance and tag: whether it is admitted, and if a leak was named."""
+    """A row for each instance and tag: whether it is admitted, and if its faults were `named`."""
     wire, rows = wire_format(format), []
     records = [record for _, record in read_records(path)][::every]
     for record in tqdm(records, desc="MaskBench", leave=False, disable=None):
-        tools = [_tool(record["name"], record["parameters"])]
+        tools = [tool_of(record["name"], record["parameters"])]
         for name, build in TAGS.items():
             tag = build(format, tools)
-            findings = audit(format, tools, stock=name == "stock", examples=False)
-            warned = any(finding.effect == "leaks" for finding in findings)
+            places = leaking(audit(format, tools, stock=name == "stock", examples=False))
             for kind in ("valid", "invalid"):
                 for arguments in record[kind]:
                     text = wire.render_turn(Reply([Call(record["name"], arguments)]))
                     rows.append(
                         {"id": record["id"], "tag": name, "valid": kind == "valid"}
-                        | {"admitted": _admits(tag, text), "warned": warned}
+                        | {"admitted": _admits(tag, text), "warned": bool(places)}
+                        | {"named": not unexcused(record["parameters"], arguments, places)}
                     )
     return pd.DataFrame(rows)
 
@@ -89,7 +91,7 @@ def summary(hard: pd.DataFrame, bench: pd.DataFrame, order: pd.DataFrame) -> pd.
         "hard cases: valid calls accepted": hard[hard.kind == "block"].assign(hit=hard.right),
         "MaskBench: valid calls refused": valid.assign(hit=~valid.admitted),
         "MaskBench: invalid calls admitted": invalid.assign(hit=invalid.admitted),
-        "MaskBench: those with no warning": invalid.assign(hit=invalid.admitted & ~invalid.warned),
+        "MaskBench: those with no warning": invalid.assign(hit=invalid.admitted & ~invalid.named),
         "MaskBench: schemas with a leak warning": schemas.assign(hit=schemas.warned),
         "BFCL in Kimi's prompt order: refused": order.assign(hit=~order.admitted),
     }
@@ -98,10 +100,6 @@ def summary(hard: pd.DataFrame, bench: pd.DataFrame, order: pd.DataFrame) -> pd.
         for measure, rows in measures.items()
     }
     return pd.DataFrame(counted).T[list(TAGS)].rename_axis(index="measure", columns=None)
-
-
-def _tool(name: str, parameters: Json) -> Tool:
-    return {"type": "function", "function": {"name": name, "parameters": parameters}}
 
 
 def _admits(tag: xgr.StructuralTag, text: str) -> bool:

@@ -5,13 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from tqdm.auto import tqdm
 
-from tooldecode.base.types import Call, Json, Reply, Tool
-from tooldecode.formats import FORMATS, wire_format
+from tooldecode.base.types import Call, Json, Tool
+from tooldecode.display.style import INK, PALETTE, label
+from tooldecode.formats import FORMATS
 from tooldecode.grammar.audit import audit
-from tooldecode.grammar.check import accepts
-from tooldecode.studies.limits.noise_trials import TAGS
+from tooldecode.grammar.check import admits
+from tooldecode.grammar.examples import tool_of
+from tooldecode.grammar.excuses import leaking, unexcused
+from tooldecode.studies.limits.noise import TAG_NAMES, TAGS
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 
@@ -27,7 +32,7 @@ class Trial:
 
     @property
     def tools(self) -> list[Tool]:
-        return [{"type": "function", "function": {"name": "f", "parameters": self.parameters}}]
+        return [tool_of("f", self.parameters)]
 
 
 def _value(label: str, schema: Json, valid: list[Any], invalid: list[Any], **root: Any) -> Trial:
@@ -84,6 +89,13 @@ STATUSES = {
     (False, True): "blocks",
     (True, True): "both",
 }
+_STATUS_LOOKS = {
+    "enforced": ("#BBBBBB", "."),
+    "leaks": (PALETTE["red"], "v"),
+    "leaks, audit warns": (PALETTE["orange"], "P"),
+    "blocks": (PALETTE["blue"], "s"),
+    "both": (INK, "X"),
+}
 
 
 def keyword_map(formats: Sequence[str] = FORMATS) -> pd.DataFrame:
@@ -93,13 +105,37 @@ def keyword_map(formats: Sequence[str] = FORMATS) -> pd.DataFrame:
         for format in formats:
             for name, build in TAGS.items():
                 tag = build(format, trial.tools)
-                leaks = any(accepts(tag, _turn(format, given)) for given in trial.invalid)
-                blocks = not all(accepts(tag, _turn(format, given)) for given in trial.valid)
-                findings = audit(format, trial.tools, examples=False) if name == "ours" else []
-                warned = leaks and any(finding.effect == "leaks" for finding in findings)
-                rows.append((trial.label, format, name, STATUSES[leaks, blocks], warned))
+                leaked = [given for given in trial.invalid if admits(tag, format, Call("f", given))]
+                blocks = not all(admits(tag, format, Call("f", given)) for given in trial.valid)
+                places = leaking(audit(format, trial.tools, name == "stock", examples=False))
+                warned = bool(leaked) and not any(
+                    unexcused(trial.parameters, given, places) for given in leaked
+                )
+                rows.append((trial.label, format, name, STATUSES[bool(leaked), blocks], warned))
     return pd.DataFrame(rows, columns=["keyword", "format", "tag", "status", "warned"])
 
 
-def _turn(format: str, arguments: Json) -> str:
-    return wire_format(format).render_turn(Reply([Call("f", arguments)]))
+def plot_keyword_map(data: pd.DataFrame, ax: Axes) -> list[PathCollection]:
+    """Keywords down, and formats across once for each tag, marked by `status`."""
+    keywords, formats, tags = (list(data[name].unique()) for name in ("keyword", "format", "tag"))
+    block = len(formats) + 1
+    x = data.tag.map(tags.index) * block + data.format.map(formats.index)
+    y = data.keyword.map(keywords.index)
+    status = data.status.mask(data.warned & (data.status == "leaks"), "leaks, audit warns")
+    drawn = [
+        ax.scatter(x[chosen], y[chosen], color=colour, marker=mark, label=name, linewidths=0)
+        for name, (colour, mark) in _STATUS_LOOKS.items()
+        if (chosen := status == name).any()
+    ]
+    for n, tag in enumerate(tags):
+        ax.text(n * block + (len(formats) - 1) / 2, -1, TAG_NAMES[tag], ha="center", weight="bold")
+    places = [n * block + column for n in range(len(tags)) for column in range(len(formats))]
+    ax.set_xticks(places, formats * len(tags), rotation=90, size="small")
+    ax.set_yticks(range(len(keywords)), [label(keyword) for keyword in keywords], size="small")
+    ax.set(ylim=(len(keywords) - 0.4, -2), xlim=(-0.7, places[-1] + 0.7))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    ax.grid(axis="y", alpha=0.5)
+    legend = {"ncols": 5, "columnspacing": 0.5, "handletextpad": 0, "handlelength": 1.5}
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), **legend)
+    return drawn

@@ -1,95 +1,162 @@
-"""A model of pure noise: whatever a tag admits, it will write sooner or later."""
+"""Let noise write calls under the stock tag and ours, and judge each with `jsonschema`."""
 
-import random
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
+import json
+import time
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 
-import numpy as np
+import pandas as pd
 import xgrammar as xgr
-from numpy.typing import NDArray
+from tqdm.auto import tqdm
 
+from tooldecode.base import paths
+from tooldecode.base.errors import InputError
+from tooldecode.base.tools import name_of, parameters_of, validator
+from tooldecode.base.types import Tool
 from tooldecode.formats import wire_format
+from tooldecode.formats.base import WireFormat
+from tooldecode.grammar.audit import audit
+from tooldecode.grammar.check import quiet_xgrammar
+from tooldecode.grammar.excuses import Place, leaking, unexcused
+from tooldecode.grammar.stock import stock_tag
+from tooldecode.grammar.tag import structural_tag
 from tooldecode.grammar.vocab import Vocabulary
+from tooldecode.runs.provenance import engine_facts, footer
+from tooldecode.runs.served import recorded
+from tooldecode.runs.store import load_run
+from tooldecode.scoring.scores import rate, score
+from tooldecode.studies.limits.noise_model import Attempt, NoiseModel
 
-Words = NDArray[np.uint32]  # a token bitmask: token t is bit t % 32 of word t // 32
-
-TOKEN_LIMIT = 400
-# Uniform noise never finishes: a closing quote is one token in 160,000. So each step first
-# tries a way out with this chance, then a single character, and otherwise any allowed token.
-WAY_OUT, CHARACTER = 0.35, 0.3
-END_OF_STRING = 8  # how much likelier than the other ways out are those that end a string
-
-
-@dataclass(frozen=True)
-class Attempt:
-    text: str
-    finished: bool  # it reached the stop token within the limit
+TAGS = {"stock": stock_tag, "ours": structural_tag}
+TAG_CONDITIONS = {"stock": "parameter", "ours": "custom"}
+TAG_NAMES = {"stock": "stock tag", "ours": "our tag"}
+OUTCOMES = ("valid", "quotes a marker", "warned", "invalid", "unfinished", "no grammar")
+CPU_SECONDS = 2.0  # for the attempts on one tool: some stock masks take a second for each token
+RECORDED = "data/recorded/noise.json"
+_UNREADABLE = ("truncated", "unparsed", "malformed", "ambiguous", "not the one call")
+_OPEN = ("$", "additionalProperties")
 
 
-class NoiseModel:
-    """Picks tokens straight from the grammar's bitmask. It knows nothing of tools or schemas."""
+def noise_trials(
+    format: str,
+    tools: Sequence[Tool],
+    vocabulary: Vocabulary,
+    attempts: int,
+    seed: int = 0,
+    seconds: float = CPU_SECONDS,
+) -> pd.DataFrame:
+    """A row for each attempt at each tool under each tag: its `outcome`, `cause` and `text`.
 
-    def __init__(self, format: str, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
-        self._bitmask = xgr.allocate_token_bitmask(1, vocabulary.size)
-        self._allowed: Words = self._bitmask.numpy()[0].view(np.uint32)
-        self._characters = self._words(
-            [len(token) == 1 and token.isascii() for token in vocabulary.tokens]
+    A tool that has taken `seconds` under a tag gets no more attempts there.
+    """
+    wire, noise = wire_format(format), NoiseModel(format, vocabulary)
+    compiler = xgr.GrammarCompiler(vocabulary.info, max_threads=1, cache_limit_bytes=256 << 20)
+    rows = []
+    for tool in tqdm(tools, desc=f"noise, {format}", leave=False):
+        for tag, build in TAGS.items():
+            row = {"format": format, "tag": tag, "tool": name_of(tool)}
+            try:
+                built = build(format, [tool], tool_choice="required", parallel=False)
+                with quiet_xgrammar():
+                    grammar = compiler.compile_structural_tag(built)
+            except (InputError, RuntimeError) as error:
+                rows.append(row | {"outcome": "no grammar", "cause": "", "text": str(error)})
+                continue
+            warned = leaking(audit(format, [tool], tag == "stock", examples=False))
+            deadline = time.process_time() + seconds
+            for attempt in islice(noise.attempts(grammar, f"{seed}:{name_of(tool)}"), attempts):
+                outcome, cause = judge_attempt(wire, tool, attempt, warned)
+                rows.append(row | {"outcome": outcome, "cause": cause, "text": attempt.text})
+                if time.process_time() > deadline:
+                    break
+    return pd.DataFrame(rows)
+
+
+def judge_attempt(
+    wire: WireFormat, tool: Tool, attempt: Attempt, warned: Collection[Place]
+) -> tuple[str, str]:
+    """The outcome and its cause. A warning excuses only the keyword and path that it named."""
+    if not attempt.finished:
+        return "unfinished", ""
+    reply = wire.parse(attempt.text)
+    if reply.broken:
+        problem = reply.broken[0].problem
+        # Where any key may be written, no grammar can stop one from being written twice.
+        repeated = "given twice" in reply.broken[0].detail and _OPEN in warned
+        return "warned" if repeated else "invalid", problem
+    if [call.name for call in reply.calls] != [name_of(tool)]:
+        return "invalid", "not the one call"
+    schema, arguments = parameters_of(tool), reply.calls[0].arguments
+    if errors := list(validator(schema, formats=True).iter_errors(arguments)):
+        unwarned = unexcused(schema, arguments, warned)
+        return "invalid" if unwarned else "warned", str((unwarned or errors)[0].validator)
+    # Valid as this package reads it, but a server's parser cuts the call at the marker.
+    quoted = wire.scanner.marker.search(json.dumps(arguments, ensure_ascii=False))
+    return "quotes a marker" if quoted else "valid", ""
+
+
+def count_outcomes(trials: pd.DataFrame, by: Iterable[str] = ("format",)) -> pd.DataFrame:
+    """The trials without their text: how many ended each way, for each cause."""
+    return trials.groupby([*by, "tag", "outcome", "cause"]).size().reset_index(name="calls")
+
+
+def outcome_table(counts: pd.DataFrame, warnings: bool = True) -> pd.DataFrame:
+    """The `calls` of each outcome under each tag. With `warnings`, invalid ones are split by them.
+
+    A call that does not parse fails at no keyword, so it has a row of its own.
+    """
+    names = {"warned": "invalid, warned", "invalid": "invalid, no warning"}
+    names = names if warnings else dict.fromkeys(names, "invalid")
+    outcomes = counts.outcome.replace(names).mask(counts.cause.isin(_UNREADABLE), "unreadable")
+    order = [names.get(outcome, outcome) for outcome in OUTCOMES]
+    rows = list(dict.fromkeys([*order[:-2], "unreadable", *order[-2:]]))
+    table = counts.calls.groupby([outcomes, counts.tag]).sum().unstack(fill_value=0)
+    return table.reindex(rows, columns=list(TAGS), fill_value=0).rename(columns=TAG_NAMES)
+
+
+def recorded_noise() -> tuple[pd.DataFrame, str]:
+    """The counts that scripts/record_noise.py stored, and their provenance.
+
+    The shipped recording asked only our tag's audit, so no stock call in it is `warned`.
+    """
+    stored = json.loads(paths.packaged(RECORDED).read_text(encoding="utf-8"))
+    return pd.DataFrame(stored["counts"]), stored["provenance"]
+
+
+def noise_rates(counts: pd.DataFrame, by: str) -> pd.DataFrame:
+    """For `plot_rates`: valid calls, of those that finished, for each tag in each group."""
+    finished = counts[~counts.outcome.isin(["unfinished", "no grammar"])]
+    rows = []
+    for group, both in finished.groupby(by, sort=False):
+        for tag, condition in TAG_CONDITIONS.items():
+            own = both[both.tag == tag]
+            valid = own.calls[own.outcome.isin(["valid", "quotes a marker"])].sum()
+            names = {"group": group, "label": TAG_NAMES[tag], "condition": condition}
+            rows.append(names | rate(valid, own.calls.sum()))
+    return pd.DataFrame(rows).assign(measure="Valid, of the calls that finished")
+
+
+def noise_through_vllm() -> tuple[pd.DataFrame, str]:
+    """What `served_noise` recorded: a row for each format and tag, and where they came from."""
+    runs = [load_run(folder) for folder in sorted(recorded("noise").glob("*/*/"), reverse=True)]
+    rows = []
+    for run in runs:
+        scores = score(run)
+        ended = scores["completion_tokens"] < run.settings["sampling"]["max_tokens"]
+        finished = scores["attempted"] & ended.fillna(False)
+        flags = {
+            "errors": scores["error"],
+            "attempted": scores["attempted"],
+            "finished": finished,
+            "valid": finished & scores["valid"],
+            "invalid_reported_as_calls": scores["finish_tool_calls"] & ~scores["valid"],
+        }
+        tag = "ours" if run.conditions == ["custom"] else "stock"
+        rows.append(
+            {"format": run.settings["format"], "tag": tag, "requests": len(scores)}
+            | {name: int(flag.sum()) for name, flag in flags.items()}
         )
-        self._not_blank = self._words([bool(token.strip()) for token in vocabulary.tokens])
-
-        o = wire_format(format).outline
-        string_ends = ['"', o.elements.close] if o.elements else ['"']
-        closers = {"}", "]", ",", o.text_end, o.call_end, o.section_end, o.turn_end, o.trigger}
-        phrases = string_ends * END_OF_STRING + sorted(filter(None, closers))
-        self._ways_out = [*map(vocabulary.encode, phrases), [vocabulary.stop_token]]
-
-    def attempts(self, grammar: xgr.CompiledGrammar, seed: int | str) -> Iterator[Attempt]:
-        """Replies under `grammar`, without end. The same seed gives the same replies."""
-        rng, matcher = random.Random(seed), xgr.GrammarMatcher(grammar)
-        while True:
-            matcher.reset()
-            tokens = list(self._tokens(matcher, rng))
-            finished = matcher.is_terminated()
-            yield Attempt(self.vocabulary.decode(tokens[:-1] if finished else tokens), finished)
-
-    def _tokens(self, matcher: xgr.GrammarMatcher, rng: random.Random) -> Iterator[int]:
-        planned: deque[int] = deque()  # a closing tag may take several tokens to spell
-        for _ in range(TOKEN_LIMIT):
-            if not (planned and matcher.accept_token(planned[0])):
-                matcher.fill_next_token_bitmask(self._bitmask)
-                planned = deque(self._choose(rng))
-                if not (planned and matcher.accept_token(planned[0])):
-                    return  # a dead end: the grammar allows nothing here
-            yield planned.popleft()
-            if matcher.is_terminated():
-                return
-
-    def _choose(self, rng: random.Random) -> list[int]:
-        allowed, roll = self._allowed, rng.random()
-        if roll < WAY_OUT:
-            open_ways = [way for way in self._ways_out if allowed[way[0] // 32] >> way[0] % 32 & 1]
-            if open_ways:
-                return rng.choice(open_ways)
-            return _pick(allowed & self._not_blank, rng) or _pick(allowed, rng)
-        if roll < WAY_OUT + CHARACTER:
-            return _pick(allowed & self._characters, rng) or _pick(allowed, rng)
-        return _pick(allowed, rng)
-
-    def _words(self, chosen: list[bool]) -> Words:
-        bits = np.zeros(self._allowed.size * 32, dtype=bool)
-        bits[: len(chosen)] = chosen
-        return np.packbits(bits, bitorder="little").view(np.uint32)
-
-
-def _pick(words: Words, rng: random.Random) -> list[int]:
-    """One of the set bits, each as likely as any other, or nothing if there is none."""
-    occupied = np.flatnonzero(words != 0)
-    if not occupied.size:
-        return []
-    while True:  # a random bit of a random word that is not empty: 32 tries at worst, on average
-        index, bit = divmod(rng.randrange(occupied.size * 32), 32)
-        word = int(occupied[index])
-        if int(words[word]) >> bit & 1:
-            return [word * 32 + bit]
+    model = "one layer of random weights on the real vocabularies"
+    return pd.DataFrame(rows), footer(
+        "Recorded by scripts/record_vllm.py noise", model, engine_facts(runs)
+    )

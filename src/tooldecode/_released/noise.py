@@ -1,0 +1,15 @@
+"""The noise trials' judge of release 0.1, whose warnings were keywords without their paths."""
+
+from tooldecode.base.tools import parameters_of
+from tooldecode.base.types import Tool
+from tooldecode.compiler.schema.nodes import Document
+from tooldecode.formats.base import WireFormat
+from tooldecode.studies.limits import noise
+from tooldecode.studies.limits.noise_model import Attempt
+
+
+def judge_attempt(
+    wire: WireFormat, tool: Tool, attempt: Attempt, warned: set[str]
+) -> tuple[str, str]:
+    nodes = Document(parameters_of(tool)).everything
+    return noise.judge_attempt(wire, tool, attempt, {(n.path, k) for n in nodes for k in warned})

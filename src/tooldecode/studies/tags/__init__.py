@@ -1,1 +1,0 @@
-"""Notebook 02: a structural tag, and its mask at work."""

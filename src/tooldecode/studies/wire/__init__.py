@@ -1,1 +1,0 @@
-"""Notebook 01: how a call travels."""
