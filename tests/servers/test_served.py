@@ -6,12 +6,12 @@ import pytest
 from servers.scripted import case, masking, serve
 
 from tooldecode._released.overhead import read_latency
-from tooldecode._released.served import served_noise
 from tooldecode._released.speculation import served_speculation
 from tooldecode._released.upgrade import upgrade_runs
 from tooldecode.base.errors import InputError
 from tooldecode.runs.profiles import Profile, Workload, load_profile
 from tooldecode.scoring.gate import compare
+from tooldecode.studies.limits import noise_through_vllm
 from tooldecode.studies.upgrade import tables
 
 TINY = load_profile("tiny")
@@ -55,7 +55,7 @@ def test_vllms_counters_add_up_with_the_stored_replies():
 
 
 def test_recorded_noise_that_finishes_under_our_tag_is_valid():
-    ours = served_noise()[0].query("tag == 'ours'")
+    ours = noise_through_vllm()[0].query("tag == 'ours'")
     assert len(ours) == 2 and (ours.attempted >= 200).all()
     assert (ours.finished >= 0.95 * ours.attempted).all()
     assert (ours.valid == ours.finished).all()

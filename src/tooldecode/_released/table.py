@@ -14,7 +14,7 @@ MOVED: dict[str, list[str]] = {
     "analysis.provenance": ["runs.provenance"],
     "analysis.retry": ["studies.accuracy.retry"],
     "analysis.scoring": ["scoring.scores"],
-    "analysis.served": ["_released.overhead", "_released.speculation", "_released.served"],
+    "analysis.served": ["_released.overhead", "_released.speculation", "_released.noise"],
     "analysis.served_upgrade": ["_released.upgrade", "studies.upgrade.tables"],
     "analysis.speculation": ["studies.speculation.tables"],
     "analysis.stats": ["scoring.stats"],

@@ -1,7 +1,7 @@
 """Whether the audit's warnings account for an invalid call: by keyword and by path."""
 
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, cast
 
 from jsonschema import ValidationError
 
@@ -19,10 +19,11 @@ def leaking(findings: Iterable[Finding]) -> set[Place]:
 
 def unexcused(schema: Json, arguments: Json, warned: Collection[Place]) -> list[ValidationError]:
     """The errors of `jsonschema` that lie at none of the `warned` places, nor beneath one."""
-    errors = list(validator(schema, formats=True).iter_errors(arguments))
+    judge = validator(schema, formats=True)
+    errors = list(judge.iter_errors(arguments))
     if not (errors and warned):
         return errors
-    root = Document(schema).root
+    root = Document(cast(Json, judge.schema)).root
 
     def excused(error: ValidationError) -> bool:
         if _trail(root, list(error.absolute_schema_path), error).intersection(warned):

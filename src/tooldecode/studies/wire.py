@@ -172,7 +172,8 @@ def received(format: str, text: str, tools: list[Tool], cut_off: bool = False) -
     message = chat_message(wire_format(format).parse(text, tools))
     finish = "length" if cut_off else "tool_calls" if "tool_calls" in message else "stop"
     response = {"choices": [{"message": message, "finish_reason": finish}]}
-    verdict = judge(Case("staged", {"tools": tools}), Completion("staged", "free", response))
+    case = Case("staged", {"messages": [], "tools": tools})
+    verdict = judge(case, Completion(case.id, "free", response))
     calls = ["{name} {arguments}".format(**c["function"]) for c in message.get("tool_calls", [])]
     return {"tool_calls": calls, "content": message["content"], "failure": verdict.failure}
 

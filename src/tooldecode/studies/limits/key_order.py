@@ -12,6 +12,7 @@ from tooldecode.base.types import AS_SERVED, Case, Tool
 from tooldecode.display.parts import Panels, panels
 from tooldecode.display.style import CONDITION_COLOURS, INK, label
 from tooldecode.display.tokens import printable
+from tooldecode.engines.names import wire_names
 from tooldecode.formats.phases import token_phases
 from tooldecode.grammar.stock import stock_tag
 from tooldecode.lab import Lab
@@ -35,22 +36,24 @@ class NoTags(InputError):
 
 
 def reversed_cases(
-    format: str, size: int, seed: int = 0, reasoning: bool = False, parallel: bool = False
+    format: str, size: int, seed: int = 0, reasoning: bool = False, for_servers: bool = False
 ) -> list[Case]:
     """BFCL requests whose one tool has several parameters, each with a tag that reverses them.
 
-    Without `parallel` the request forbids a second call, which makes vLLM apply a tag of its own.
+    `for_servers` keeps the arms alike there: it leaves out names that would be changed on the wire,
+    and allows a second call, since forbidding one makes vLLM apply a tag of its own.
     """
     cases = load_workload("bfcl:simple_python", seed=seed)
     several = [case for case in cases if len(parameters_of(case.tools[0])["properties"]) > 1]
+    several = [case for case in several if not (for_servers and wire_names(case.request))]
     if not 0 < size <= len(several):
         raise InputError(f"The experiment on key order takes 1 to {len(several)} requests.")
     tagged = []
     for case in several[:size]:
         backwards = [_reversed(tool) for tool in case.tools]
-        tag = stock_tag(format, backwards, parallel=parallel, reasoning=reasoning)
+        tag = stock_tag(format, backwards, parallel=for_servers, reasoning=reasoning)
         own = {"structured_outputs": {"structural_tag": tag.model_dump_json()}}
-        single = {} if parallel else {"parallel_tool_calls": False}
+        single = {} if for_servers else {"parallel_tool_calls": False}
         tagged.append(replace(case, request=case.request | own | single))
     return tagged
 
@@ -61,7 +64,7 @@ def run_key_order(lab: Lab, size: int, seed: int, only: str | None = None) -> Ru
     if not target.format:
         raise NoTags("The profile names no wire format, so no tag can be built.")
     # A server starts its grammar where the reasoning ends.
-    cases = reversed_cases(target.format, size, seed, target.reasoning and local, parallel=True)
+    cases = reversed_cases(target.format, size, seed, target.reasoning and local, for_servers=True)
     if lab.profile.engine == "endpoint":
         with lab.engine() as engine:
             try:

@@ -143,6 +143,8 @@ def noise_through_vllm() -> tuple[pd.DataFrame, str]:
     for run in runs:
         scores = score(run)
         ended = scores["completion_tokens"] < run.settings["sampling"]["max_tokens"]
+        # A tag answers for the schema, and noise in a string may look like anyone's markup.
+        scores["valid"] |= (scores["failure"] == "leaked_marker") & scores["k2vv_valid"]
         finished = scores["attempted"] & ended.fillna(False)
         flags = {
             "errors": scores["error"],
