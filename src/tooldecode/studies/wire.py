@@ -159,7 +159,7 @@ def mistakes(format: str, calls: Sequence[Call], tools: list[Tool]) -> dict[str,
             fault = check_call(vars(edited), tools)[1]
             if failure not in found and fault and fault[0] == failure:
                 found[failure] = name, wire.render([*calls[:at], edited, *calls[at + 1 :]])
-    texts = dict(found.values()) | {"Python's quotes": good.replace('"', "'")}
+    texts = dict(found.values()) | {"single quotes": good.replace('"', "'")}
     if own_id := wire.parse(good).calls[0].id:
         texts["a foreign id"] = good.replace(own_id, "call_8f2a", 1)
     last_end = good.rindex(wire.outline.call_end)
