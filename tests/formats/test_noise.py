@@ -62,7 +62,7 @@ def test_noise_finds_the_stock_tags_leak_and_none_in_ours(name):
     vocabulary = load_vocabulary("HuggingFaceTB/SmolLM2-135M-Instruct")
     trials = noise_trials(name, [TOOL], vocabulary, attempts=20)
     ours, stock = (Counter(trials.outcome[trials.tag == tag]) for tag in ("ours", "stock"))
-    assert stock["warned"] > 0
+    assert stock["invalid" if name == "kimi_k3" else "warned"] > 0  # K3 repeats arguments
     assert ours["valid"] > 0
     assert ours.keys() <= {"valid", "warned"}
     assert noise_trials(name, [TOOL], vocabulary, attempts=1).text[0] == trials.text[0]

@@ -37,7 +37,9 @@ class _OldPaths(MetaPathFinder, Loader):
     def get_code(self, name: str) -> CodeType:
         """For `python -m`."""
         home = (_homes(name) or [])[-1]
-        source = f"import runpy; runpy.run_module({home!r}, run_name='__main__', alter_sys=True)"
+        # An old path has no file, so argv[0] is None, which XGrammar cannot be imported with.
+        source = "import runpy, sys; sys.argv[0] = '-m'; "
+        source += f"runpy.run_module({home!r}, run_name='__main__', alter_sys=True)"
         return compile(source, name, "exec")
 
 
