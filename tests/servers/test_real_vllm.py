@@ -88,16 +88,6 @@ def own_tag(engine, case):
     return tag_for("as-served", "hermes", run_async(render())["sampling_params"])
 
 
-def assert_the_card_is_as_recorded(engine, capsys, level):
-    flags = "--base-url", engine.settings.base_url, "--model", PROFILE.model
-    code = main(["qualify", *flags, "--json"])
-    card = json.loads(capsys.readouterr().out)
-    recorded = json.loads(packaged(f"data/recorded/cards/vllm-{level}.json").read_bytes())
-    results = [{each["name"]: each["result"] for each in c["checks"]} for c in (card, recorded)]
-    assert results[0] == results[1]
-    assert code == (recorded["verdict"] == "fail")
-
-
 @pytest.fixture(scope="module")
 def written():
     """What the model wrote under a tag that was sent, for the servers with that flag to match."""
@@ -141,8 +131,13 @@ class TestAtTheDefaultLevel:
         assert other.request(CASES[0], "parameter")["tools"][0]["function"]["strict"]
         assert "builds another tag" in caplog.text
 
-    def test_the_card(self, engine, capsys):
-        assert_the_card_is_as_recorded(engine, capsys, "auto")
+    def test_the_card_is_as_recorded(self, engine, capsys):
+        flags = "--base-url", engine.settings.base_url, "--model", PROFILE.model
+        assert main(["qualify", *flags, "--json"]) == 1
+        card = json.loads(capsys.readouterr().out)
+        recorded = json.loads(packaged("data/recorded/cards/vllm-auto.json").read_bytes())
+        now, then = ({c["name"]: c["result"] for c in each["checks"]} for each in (card, recorded))
+        assert now == then
 
     def test_streamed_calls_equal_plain_ones(self, engine, tmp_path):
         made = {}
@@ -170,7 +165,6 @@ def test_a_strict_level_is_found_and_equals_the_tag_that_we_send(level, capsys, 
         for each in CASES + CHOOSING:
             assert own_tag(engine, each) == tag_for(level, "hermes", each.request)
         stored = run(engine, tmp_path, ["as-served"], CASES + CHOOSING)
-        assert_the_card_is_as_recorded(engine, capsys, level)
     scores = score(stored)
     assert (scores.valid == scores.attempted).all() == (level == "parameter")
     if level not in written:

@@ -2,7 +2,6 @@
 
 from tooldecode.base.types import Json, Tool
 
-
 _CLOSED = {"additionalProperties": False}  # OpenAI's API asks this of every strict object
 
 
