@@ -6,10 +6,13 @@ import pandas as pd
 import pytest
 
 from tooldecode.base.paths import packaged
-from tooldecode.display.comparison import recorded_models
-from tooldecode.scoring.scores import score, summarise
+from tooldecode.studies import accuracy, speculation
 
-PAGES = [packaged("README.md"), *sorted(packaged("docs").glob("*.md"))]
+PAGES = [
+    packaged("README.md"),
+    *sorted(packaged("docs").glob("*.md")),
+    *packaged("data").rglob("README.md"),
+]
 
 
 def anchors(page):
@@ -25,12 +28,31 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_headline_accuracy_is_what_the_recorded_runs_score():
-    totals = summarise(pd.concat(map(score, recorded_models()))).set_index("condition")
+def test_the_headlines_are_what_the_recordings_give():
     readme = " ".join(PAGES[0].read_text().split())
-    for row in totals.loc[["free", "custom"]].itertuples():
-        assert f"{row.valid} of {row.attempted}" in readme
-    custom = totals.loc["custom"]
-    assert custom.attempted - custom.valid == custom.truncated
-    assert f"the other {custom.truncated:.0f} hit the token limit" in readme
-    assert f"from {totals.correct['free']} to {totals.correct['custom']}" in readme
+    runs = {name: run for name, run in accuracy.h100_runs().items() if "temperature 1" in name}
+    scores = accuracy.score_named(runs)
+    for name in runs:
+        assert accuracy.gain(scores, name).shares in readme
+    correct = scores.groupby("condition")["correct"].sum()
+    assert f"from {correct['free']:,} to {correct['custom']:,}" in readme
+    speeds = speculation.speedups(speculation.recorded("drafters-native")[0]).set_index("arm")
+    assert f"decodes {speeds.speedup['combined']:.1f} times" in readme
+    assert f"lookup {speeds.speedup['ngram, filtered']:.1f} times" in readme
+
+    drawn = pd.read_csv(packaged("figures/03_accuracy_recorded.csv")).query("group in @runs")
+    counts = ["group", "condition", "k", "n"]
+    assert drawn[counts].values.tolist() == accuracy.rates(scores)[counts].values.tolist()
+
+
+def test_only_the_stock_tag_asked_for_by_strict_is_marked():
+    rates = accuracy.rates(accuracy.score_named(accuracy.h100_runs()))
+    marked = rates[rates["label"].str.contains("†")]
+    assert set(marked["condition"]) == {"parameter"}
+    assert [group.partition(",")[0] for group in marked["group"]] == ["Real agent tools"] * 2
+
+
+def test_notebooks_and_docs_import_only_the_interface():
+    for path in [*PAGES, *packaged("notebooks").glob("*.ipynb")]:
+        imported = re.findall(r"(?:from|import) (tooldecode[\w.]*)", path.read_text())
+        assert set(imported) <= {"tooldecode", "tooldecode.studies", "tooldecode.display"}, path
