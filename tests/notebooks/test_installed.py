@@ -17,6 +17,7 @@ from notebooks.second_parameters import SECOND
 from PIL import Image, ImageOps
 
 from tooldecode.base.paths import packaged
+from tooldecode.display import redraw
 
 NOTEBOOKS = sorted(path.stem for path in packaged("notebooks").glob("*.ipynb"))
 RELEASED = packaged("tests/released/notebooks")
@@ -73,7 +74,7 @@ def executed(from_wheel, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_every_notebook_runs_quietly_and_draws(executed, name):
+def test_every_notebook_runs_quietly_and_draws(executed, name, tmp_path):
     folder, printed = executed(name)
     assert "Warning:" not in printed and "Traceback" not in printed
     figures = folder / "figures/tiny"
@@ -82,6 +83,9 @@ def test_every_notebook_runs_quietly_and_draws(executed, name):
     for figure in drawn:
         for suffix in (".pdf", ".png", ".csv", ".caption.md"):
             assert figure.with_suffix(suffix).stat().st_size
+        assert json.loads(figure.with_suffix(".figure.json").read_text())["draw"], figure.stem
+    again = redraw(min(drawn).with_suffix(".csv"), out=tmp_path)
+    assert again.read_bytes() == min(drawn).with_suffix(".png").read_bytes()
     for png in figures.rglob(f"{name[:2]}_*.png"):  # at every size
         ink = ImageOps.invert(Image.open(png).convert("L"))
         left, top, right, bottom = ink.getbbox()
