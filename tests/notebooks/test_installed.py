@@ -117,7 +117,7 @@ def test_any_stored_run_is_drawn_without_a_model(from_wheel, tmp_path):
     no_model = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "no models")}
     run(from_wheel, "notebooks", "mine.ipynb", "--profile", "gpu", cwd=tmp_path, **no_model)
     caption = (tmp_path / "figures/gpu/03_accuracy.caption.md").read_text()
-    assert "151 of 181" in caption and "Recorded · SmolLM2-360M" in caption
+    assert "151 of 182" in caption and "Recorded · SmolLM2-360M" in caption
     assert not (tmp_path / "data/runs").exists()
 
 

@@ -207,7 +207,7 @@ def _lost_calls(
 def _leaks(said: str, functions: list[Json], calls: list[Call], request: Json) -> Iterator[Fault]:
     """A marker that the user or a tool's result brought up is data."""
     written = [[each.get("name") for each in functions], [call.arguments for call in calls]]
-    sources = (turn for turn in request["messages"] if turn.get("role") in ("user", "tool"))
+    sources = (turn for turn in request.get("messages", []) if turn.get("role") in ("user", "tool"))
     if leaks := [*markup.leaks_in_value(written), *markup.leaks_in_text(said)]:
         given = "".join(map(text_of, sources))
         yield from (
