@@ -32,7 +32,7 @@ def speculation(parts):
     profile = with_vllm(larger, speculation=draft, flags=flags)
     for method in parts or served_speculation.speculation_methods(profile):
         shutil.rmtree(recorded("speculation") / method, ignore_errors=True)
-        served_speculation.measure_speculation(profile, method, recorded("speculation"))
+        served_speculation.record_speculation(profile, method, recorded("speculation"))
 
 
 def latency(_):

@@ -1,6 +1,7 @@
 """A notebook's one handle: one profile, one engine, one store."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -68,7 +69,7 @@ class Lab(Page):
         """Replies from the store, generating whichever it lacks. The defaults are the profile's.
 
         `local` decodes in this process, whatever the profile's engine. `speculation` restarts a
-        vLLM with that --speculative-config.
+        vLLM with that --speculative-config; without it, the profile's own is left off.
         """
         profile = self._variant(local, speculation).with_sampling(**sampling)
         with Runner(profile, format, opener=self._borrow) as runner:
@@ -91,7 +92,7 @@ class Lab(Page):
         parts = []
         for cases in [[]] if over is None else ([case] for case in over):
             asked = keys.prompts_and_tags(self.profile.target(), cases, CONDITIONS)
-            file = f"{name}-{keys.digest([setting, inputs, *asked])}.jsonl"
+            file = f"{name}-{keys.digest([setting, *map(keys.content, inputs), *asked])}.jsonl"
             path = keys.store_folder(self.profile) / "tables" / file
             parts.append(stored_table(path, partial(function, *cases, *inputs)))
         if not parts:
@@ -168,6 +169,8 @@ class Lab(Page):
         for key, engine in self._engines.items():
             if key[0] == "local":
                 engine.unload()
+        if model := sys.modules.get("tooldecode.engines.local.model"):  # a study may have loaded it
+            model.unload_models()
 
 
 def _lent(engine: Any, target: object) -> Iterator[Any]:

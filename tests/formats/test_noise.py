@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from tooldecode import Call, wire_format
-from tooldecode.base.tools import validator
+from tooldecode.base.schemas import validator
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.vocab import load_vocabulary
 from tooldecode.studies.limits.keywords import TRIALS, keyword_map

@@ -8,7 +8,8 @@ from grammar.random_schemas import random_value
 
 from tooldecode import Call, accepts, structural_tag, wire_format
 from tooldecode.base.errors import InputError
-from tooldecode.base.tools import parameters_of, validator
+from tooldecode.base.schemas import validator
+from tooldecode.base.tools import parameters_of
 from tooldecode.cli import main
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.examples import tool_of

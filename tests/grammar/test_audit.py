@@ -8,7 +8,7 @@ from grammar.tags import findings, holding, rows_of, tools_of, turn
 
 from tooldecode import audit, structural_tag
 from tooldecode.base.errors import InputError
-from tooldecode.base.tools import validator
+from tooldecode.base.schemas import validator
 from tooldecode.cli import main
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.check import accepts

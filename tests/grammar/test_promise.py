@@ -7,7 +7,7 @@ from grammar.random_schemas import random_parameters, random_value
 from grammar.tags import tools_of, turn
 
 from tooldecode import audit, structural_tag, wire_format
-from tooldecode.base.tools import validator
+from tooldecode.base.schemas import validator
 from tooldecode.compiler.sample import sample_text
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.calls import tool_grammar

@@ -6,7 +6,7 @@ import pytest
 from grammar.tags import findings, holding, tools_of, turn
 
 from tooldecode import structural_tag
-from tooldecode.base.tools import validator
+from tooldecode.base.schemas import validator
 from tooldecode.grammar.check import accepts
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}

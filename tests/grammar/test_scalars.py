@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tooldecode import structural_tag, wire_format
-from tooldecode.base.tools import validator
+from tooldecode.base.schemas import validator
 from tooldecode.compiler.regular.patterns import pattern_automaton
 from tooldecode.compiler.regular.string_formats import STRING_FORMATS, UNCHECKED
 from tooldecode.compiler.sample import sample_text

@@ -11,8 +11,8 @@ from tooldecode.engines.local import LocalEngine
 from tooldecode.engines.settings import LocalSettings
 from tooldecode.runs.profiles import load_profile
 from tooldecode.scoring.verdict import judge
-from tooldecode.studies.accuracy import benchmark
-from tooldecode.studies.accuracy.benchmark import generate_with_transformers
+from tooldecode.studies.accuracy import engine_speed as benchmark
+from tooldecode.studies.accuracy.engine_speed import generate_with_transformers
 from tooldecode.studies.speculation import passes as speculation
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -106,3 +106,10 @@ def test_a_model_too_big_for_this_machine_is_said_to_be(tmp_path, monkeypatch):
 def test_a_bad_sampling_value_is_named():
     with pytest.raises(InputError, match="temperature = -1"):
         Lab("tiny").run(temperature=-1)
+
+
+def test_long_inputs_that_print_alike_are_told_apart():
+    zeros, lab = pd.DataFrame({"n": [0] * 1000}), Lab("tiny")
+    one = zeros.assign(n=[int(row == 500) for row in range(1000)])
+    sums = [lab.measure("sum", lambda t: t.agg(["sum"]), table).n.item() for table in (zeros, one)]
+    assert sums == [0, 1]

@@ -8,7 +8,8 @@ from runs.made import TOOL, request, write_lines
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.paths import packaged
-from tooldecode.base.tools import parameters_of, validator
+from tooldecode.base.schemas import validator
+from tooldecode.base.tools import parameters_of
 from tooldecode.base.types import Case
 from tooldecode.runs import bfcl
 from tooldecode.runs.profiles import load_profile

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from tooldecode.display.parts import Panels, panels
 from tooldecode.display.plots import plot_bars, plot_grid, plot_lines, plot_points
+from tooldecode.display.rates import plot_rates
 from tooldecode.display.style import label
 from tooldecode.scoring.verdict import FAILURES
 
@@ -24,6 +25,10 @@ def plot_failures(data: pd.DataFrame, axes: Panels) -> Sequence[Artist]:
         plot_grid(rows, ax, "{kind}", heads, shades=shades, title=label(run), xlabel=xlabel)
         for run, rows, ax in panels(counts, "run", axes)
     ]
+
+
+def plot_measures(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
+    return [plot_rates(rows, ax) for _, rows, ax in panels(data, "measure", axes)]
 
 
 def plot_retry_costs(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:

@@ -1,5 +1,8 @@
 """What release 0.1's notebook 05 measured without a Lab."""
 
+import time
+from pathlib import Path
+
 import pandas as pd
 from IPython.display import HTML
 
@@ -21,6 +24,13 @@ def served_speculation(profile: Profile) -> tuple[pd.DataFrame, str]:
             for condition in served.CONDITIONS:
                 runs[method, condition] = runner.live(profile_cases(profile), [condition])
     return served.served_table(runs)
+
+
+def measure_speculation(profile: Profile, method: str, out: Path) -> None:
+    """Always afresh. An earlier measurement is set aside."""
+    if (earlier := out / method).exists():
+        earlier.rename(f"{earlier}-until-{time.time_ns()}")
+    served.record_speculation(profile, method, out)
 
 
 def pass_chips(model: Model, output: Output, step: Pass) -> HTML:

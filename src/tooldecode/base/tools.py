@@ -8,7 +8,6 @@ from typing import Any
 from tooldecode.base.errors import InputError
 from tooldecode.base.files import bad_line, read_records
 from tooldecode.base.schemas import slip, subschemas
-from tooldecode.base.schemas import validator as validator
 from tooldecode.base.types import Json, Tool
 
 _SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema")  # OpenAI, MCP, Anthropic

@@ -22,6 +22,11 @@ def text_of(message: Message) -> str:
     return str(content)
 
 
+def token_limit(request: Json) -> Any:
+    """A server obeys the newer key where a request has both."""
+    return request.get("max_completion_tokens") or request.get("max_tokens")
+
+
 @dataclass(frozen=True)
 class Call:
     """One tool call. Two calls are equal whatever their ids."""

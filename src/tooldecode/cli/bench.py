@@ -55,7 +55,7 @@ def _masks(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
 
 def _engine(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
     cases = _cases(profile, args)
-    from tooldecode.studies.accuracy.benchmark import bench_engine, text
+    from tooldecode.studies.accuracy.engine_speed import bench_engine, text
 
     result = bench_engine(profile, cases)
     return result, text(result)

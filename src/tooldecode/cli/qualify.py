@@ -30,16 +30,18 @@ def run(args: argparse.Namespace) -> int:
         base_url=args.base_url, concurrency=args.concurrency, timeout=args.timeout, retries=2
     )
     card = qualify(EndpointEngine(Target(model=args.model), settings), args.expect)
+    unconfirmed = args.expect and card.checks[0].result == "skipped"  # the enforcement level
+    code = 1 if card.verdict == "fail" else 3 if unconfirmed else 0
     if args.json:
         print(json.dumps(asdict(card), indent=2))
-        return int(card.verdict == "fail")
+        return code
     print(f"{card.verdict}: {card.model}, in {card.requests} requests\n")
     for check in card.checks:
         print(f"  {check.result:8}{check.name:30}{check.evidence}")
     for check in card.checks:
         if check.request:
             print(f"\nTo reproduce '{check.name}':\n{_curl(args.base_url, check.request)}")
-    return int(card.verdict == "fail")
+    return code
 
 
 def _curl(base_url: str, body: object) -> str:

@@ -55,6 +55,17 @@ def run(args: argparse.Namespace) -> int:
     conditions = (
         None if args.conditions is None else [name.strip() for name in args.conditions.split(",")]
     )
+    if (
+        args.format
+        and profile.engine == "local"
+        and not profile.stand_in
+        and args.format not in profile.formats
+    ):
+        print(
+            f"tooldecode: {profile.model} is not taught {args.format}, so it is scored as if it had "
+            "been trained on it. To teach it by example, use --profile stand-in.",
+            file=sys.stderr,
+        )
     with Runner(profile, args.format) as runner:
         limit = args.limit or (profile.workload.size if is_bfcl else None)
         cases = load_workload(args.workload, limit, seed)

@@ -27,6 +27,14 @@ def clear(folder: Path, notebook: str, keep: Collection[Path] = ()) -> None:
     path.unlink()
 
 
+def came_later(folder: Path, notebook: str, files: Collection[Path]) -> bool:
+    """Whether the last run exported these files, but only after others."""
+    path = _ledger(folder, notebook)
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    is_ours = [folder / line.partition("  ")[2] in files for line in lines]
+    return any(is_ours) and not is_ours[0]
+
+
 def _ledger(folder: Path, notebook: str) -> Path:
     return folder / ".exported" / f"{notebook}.sha256"
 

@@ -77,7 +77,9 @@ class Page:
             notebook = number[0]
         if notebook:
             if self.folder not in _cleared:
-                ledger.clear(self.folder, notebook, keep=files)
+                # A reader who runs one late section by itself keeps the other figures.
+                if FOLDER_LOG in os.environ or not ledger.came_later(self.folder, notebook, files):
+                    ledger.clear(self.folder, notebook, keep=files)
                 _cleared.add(self.folder)
             ledger.add(self.folder, notebook, files)
         where = escape.code(os.path.relpath(self.folder / f"{name}.*", paths.workspace()))

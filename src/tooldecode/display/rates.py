@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
 
-from tooldecode.display.parts import BAR_HEIGHT, Panels, bars, panels, percent_axis
+from tooldecode.display.parts import BAR_HEIGHT, bars, percent_axis
 from tooldecode.display.style import CONDITION_COLOURS, CONDITION_NAMES, label
 from tooldecode.scoring.scores import percent, rate
 
@@ -27,7 +27,7 @@ _HEADING_GAP = 0.35  # of a row
 def rate_table(
     summary: pd.DataFrame, group: str, measures: Sequence[str] = ("accuracy",)
 ) -> pd.DataFrame:
-    """`summarise`'s rows in the shape that `plot_rates` and `plot_measures` draw."""
+    """`summarise`'s rows in the shape that `plot_rates` draws."""
     counted = {"accuracy": ("valid", "attempted"), "correct": ("correct", "with_answer")}
     rows = []
     for measure in measures:
@@ -82,11 +82,6 @@ def plot_rates(data: pd.DataFrame, ax: Axes) -> BarContainer:
 def height(table: pd.DataFrame) -> float:
     """For `lab.figure`: room for the rows and headings of `plot_rates`."""
     return 0.1 + 0.032 * (len(table) + (1 + _HEADING_GAP) * table["group"].nunique())
-
-
-def plot_measures(data: pd.DataFrame, axes: Panels) -> list[BarContainer]:
-    """`plot_rates` in a panel for each `measure`."""
-    return [plot_rates(rows, ax) for _, rows, ax in panels(data, "measure", axes)]
 
 
 def _counts(row: dict) -> str:

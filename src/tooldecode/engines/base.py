@@ -48,6 +48,8 @@ class Target(Settings):
 
 
 class Engine(Protocol):
+    """A server's engine also has `prepare` and `check`, and our own vLLM's has `counting`."""
+
     def describe(self) -> Json:
         """Facts for a run's manifest: `name` and `version`, then whatever else is known."""
 

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from functools import cached_property
 
 from tooldecode.base.errors import InputError
+from tooldecode.base.tools import declared_tools
 from tooldecode.base.types import AS_SERVED, Case, Completion, Json
 from tooldecode.engines.base import REQUEST_STYLE, Job, Store, Target
 from tooldecode.engines.client import ChatClient, RequestFailed, T, Unreachable, run_async
@@ -105,16 +106,17 @@ class EndpointEngine:
         options = body.pop("stream_options", None) or {}
         if body.get("stream"):
             body["stream_options"] = {"include_usage": True} | options
-        if condition == AS_SERVED or not body.get("tools"):
+        if condition == AS_SERVED or not declared_tools(body):
             return body
 
         by = self._grammar_by(condition)
         body.pop("structured_outputs", None)
-        body["tools"] = [_with_strict(tool, by == "strict") for tool in body["tools"]]
+        if body.get("tools"):
+            body["tools"] = [_with_strict(tool, by == "strict") for tool in body["tools"]]
         if by in ("strict", "server") or body.get("tool_choice") == "none":
             return body
-        if by == "request":
-            body["structured_outputs"] = {"structural_tag": self._tag(body, condition)}
+        if by == "request" and (tag := self._tag(body, condition)):
+            body["structured_outputs"] = {"structural_tag": tag}
         # Either would switch the server's own grammar on, in place of the tag, which carries both.
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)

@@ -47,14 +47,18 @@ def restore(response: Json, renamed: Mapping[str, str]) -> Json:
     """A reply with the request's own names, also in a call that was left in its text."""
     if not renamed:
         return response
-    names = {new: name for name, new in renamed.items()}
-    response = rename(response, names)
-    word = re.compile(rf"\b({'|'.join(map(re.escape, names))})\b")
+    response = rename(response, {new: name for name, new in renamed.items()})
     message = response["choices"][0]["message"]
-    for key in ("content", "reasoning", "reasoning_content"):
-        if isinstance(message.get(key), str):
-            message[key] = word.sub(lambda found: names[found[0]], message[key])
+    for key in message.keys() & {"content", "reasoning", "reasoning_content"}:
+        message[key] = restore_text(message[key], renamed)
     return response
+
+
+def restore_text(text: Any, renamed: Mapping[str, str]) -> Any:
+    if not renamed or not isinstance(text, str):
+        return text
+    names = {new: name for name, new in renamed.items()}
+    return re.sub(rf"\b({'|'.join(map(re.escape, names))})\b", lambda word: names[word[0]], text)
 
 
 def _names(value: Any) -> Iterator[str]:

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tooldecode.base.types import Case, Completion, Json
+from tooldecode.base.types import Case, Completion, Json, token_limit
+from tooldecode.engines import shared
 from tooldecode.engines.base import Target
 from tooldecode.engines.client import ChatClient, run_async
 from tooldecode.engines.endpoint import EndpointEngine
 from tooldecode.engines.hub import model_revision
 from tooldecode.engines.launcher import launch
+from tooldecode.engines.names import restore_text
 from tooldecode.engines.settings import EndpointSettings, VllmSettings
 
 _SPECULATION = "vllm:spec_decode_num_"
@@ -77,16 +79,18 @@ class VllmEngine(EndpointEngine):
         completion.response.pop("prompt_token_ids", None)
         choice = completion.response["choices"][0]
         token_ids = choice.pop("token_ids", None) or []
-        limit = self.target.sampling.apply(case.request).get("max_tokens")
+        limit = token_limit(self.request(case, condition))
         cut = choice["finish_reason"] == "length" or len(token_ids) == limit
         written = token_ids if cut else token_ids[:-1]  # less the stop token
         decoded = await client.beside_api("/detokenize", {"tokens": written})
-        return replace(completion, text=decoded.get("prompt"), trace={"token_ids": token_ids})
+        text = restore_text(decoded.get("prompt"), self._wire_names(case, condition))
+        return replace(completion, text=text, trace={"token_ids": token_ids})
 
 
 @contextmanager
 def vllm_engine(
     target: Target, vllm: VllmSettings, endpoint: EndpointSettings
 ) -> Iterator[VllmEngine]:
+    shared.stop()  # two would not fit on one GPU
     with launch(target, vllm) as url:
         yield VllmEngine(target, endpoint.model_copy(update={"base_url": url}), vllm)

@@ -28,11 +28,12 @@ def tag_text(condition: str, format: str, request: Json, reasoning: bool = False
     if condition not in CONDITIONS:
         raise unknown("condition", condition, [*CONDITIONS, AS_SERVED])
     tool_choice = request.get("tool_choice") or "auto"
-    if condition == "free" or not request.get("tools") or tool_choice == "none":
+    # Our tag also covers tools that a system message loads.
+    tools = declared_tools(request) if condition == "custom" else request.get("tools")
+    if condition == "free" or not tools or tool_choice == "none":
         return None
     options = {
-        # Our tag also covers tools that a system message loads.
-        "tools": declared_tools(request) if condition == "custom" else request["tools"],
+        "tools": tools,
         "level": "function" if condition == "function" else "parameter",
         "tool_choice": tool_choice,
         "parallel": request.get("parallel_tool_calls") is not False,

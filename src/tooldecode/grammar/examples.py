@@ -11,7 +11,8 @@ from typing import Any
 import xgrammar as xgr
 
 from tooldecode.base.errors import InputError
-from tooldecode.base.tools import name_of, parameters_of, validator
+from tooldecode.base.schemas import validator
+from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.base.types import Call, Json, Tool
 from tooldecode.compiler.sample import sample_text
 from tooldecode.compiler.schema.gaps import Gap

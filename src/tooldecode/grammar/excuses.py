@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from jsonschema import ValidationError
 
-from tooldecode.base.tools import validator
+from tooldecode.base.schemas import validator
 from tooldecode.base.types import Json
 from tooldecode.compiler.schema.nodes import Document, Node
 from tooldecode.grammar.audit import Finding

@@ -6,7 +6,7 @@ This describes XGrammar 0.2.9's schema converter, and vLLM's own tag for Kimi K3
 import re
 from collections.abc import Iterator
 
-from tooldecode.base.tools import validator
+from tooldecode.base.schemas import validator
 from tooldecode.base.types import Json
 from tooldecode.compiler.regular.string_formats import HINTS
 from tooldecode.compiler.schema.gaps import Gap

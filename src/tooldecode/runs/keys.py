@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.machine import versions
@@ -25,6 +26,13 @@ def digest(parts: Iterable[object]) -> str:
     for part in parts:
         found.update(repr(part).encode())
     return found.hexdigest()[:12]
+
+
+def content(value: Any) -> object:
+    """A table or an array in full, since its `repr` leaves out the middle."""
+    if hasattr(value, "to_csv"):
+        return value.to_csv()
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def software(profile: Profile) -> list[object]:

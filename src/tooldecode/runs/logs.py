@@ -12,7 +12,7 @@ from tooldecode.base.replies import error_in
 from tooldecode.base.tools import declared_tools, normalise_tools
 from tooldecode.base.types import AS_SERVED, Case, Completion, Json, Tool, text_of
 from tooldecode.runs import sessions
-from tooldecode.runs.workloads import normalise_request, session_name
+from tooldecode.runs.workloads import normalise_request, record_name
 
 _NOTHING_TO_SCORE = (
     "not a row of K2VV results, a request with its `response`, or a session with an assistant turn"
@@ -65,7 +65,7 @@ def read_agent_log(path: Path) -> tuple[Json, dict[str, Case], list[Completion]]
 def _session(record: Json, body: Json, number: int) -> Iterator[Exchange]:
     for request, message in sessions.turns(body):
         yield (
-            session_name(record, number),
+            record_name(record, number),
             request,
             {"response": {"choices": [{"message": message}]}},
         )

@@ -81,7 +81,7 @@ def run_provenance(runs: Sequence[Run], *first: str) -> str:
 
 
 def passes_provenance(facts: Json, *first: str) -> str:
-    """The footer for what `experiments.speculation.describe` gives."""
+    """The footer for what `studies.speculation.passes.describe` gives."""
     libraries = "torch {torch}, xgrammar {xgrammar}".format(**facts["engine"])
     engine = f"local engine, batch size 1, {libraries}"
     return footer(*first, target_facts(facts["target"]), engine, facts["hardware"], facts["date"])

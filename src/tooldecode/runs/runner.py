@@ -51,17 +51,6 @@ def profile_cases(profile: Profile) -> list[Case]:
     return load_workload(profile.workload.source, profile.workload.size, profile.workload.seed)
 
 
-def live_run(
-    profile: Profile,
-    format: str | None = None,
-    conditions: Sequence[str] | None = None,
-    cases: Sequence[Case] | None = None,
-) -> Run:
-    """A notebook's run, by default of the profile's own conditions and workload."""
-    with Runner(profile, format) as runner:
-        return runner.live(profile_cases(profile) if cases is None else cases, conditions)
-
-
 class Runner(ExitStack):
     """Stores runs of one profile in one format. Its engine starts only if there is work to do."""
 
@@ -75,6 +64,7 @@ class Runner(ExitStack):
         super().__init__()
         self.profile = profile
         self.target = profile.target(format)
+        self.request_style = REQUEST_STYLE
         self._engine, self._opener = engine, opener
 
     @property
@@ -120,8 +110,8 @@ class Runner(ExitStack):
     def live(self, cases: Sequence[Case], conditions: Sequence[str] | None = None) -> Run:
         """Run under data/runs/, in a folder named for everything that shapes the replies.
 
-        An interrupted cell resumes and a second execution is instant, and yet a changed model,
-        engine, prompt or tag never meets a stale run.
+        An interrupted cell resumes and a second execution is instant, and yet new weights, a
+        new version, prompt or tag never meet a stale run.
         """
         names = self._settings(conditions)["conditions"]
         asked = keys.prompts_and_tags(self.target, cases, names)
@@ -179,7 +169,7 @@ class Runner(ExitStack):
         if profile.engine == "local":
             return settings | {"dtype": profile.local.dtype}
         settings |= profile.endpoint.model_dump(include={"stream", "extra_body"})
-        settings["request_style"] = REQUEST_STYLE
+        settings["request_style"] = self.request_style
         if profile.engine == "endpoint":
             return settings | {"base_url": _public_url(profile.endpoint.base_url or "")}
         flags = re.sub(

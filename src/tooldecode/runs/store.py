@@ -53,7 +53,7 @@ class Run:
 
 
 def load_run(path: str | Path) -> Run:
-    """A run folder, or a K2VV results file."""
+    """A run folder, a K2VV results file, or an agent's log."""
     path = locate(path)
     is_part = path.name.removesuffix(".gz") in (MANIFEST, RESPONSES)
     if is_part and _part(path.parent, CASES).exists():

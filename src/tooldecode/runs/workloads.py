@@ -16,6 +16,7 @@ from tooldecode.base.types import Case, Json, Message, Tool
 from tooldecode.runs import agent, bfcl, sessions
 
 BFCL_PREFIX = "bfcl:"
+_ID_KEYS = ("custom_id", "id", "data_index")
 _OUR_KEYS = ("id", "custom_id", "category", "answer")  # label a request, and are not sent
 
 
@@ -58,7 +59,7 @@ def _read_cases(path: str | Path) -> Iterator[Case]:
             # A request in an envelope is one that was, or is to be, sent as it stands.
             replay = "messages" in record and case.answer is None
             if replay := replay and sessions.is_session(case.request):
-                case = replace(case, id=session_name(record, number))
+                case = replace(case, id=record_name(record, number))
             if case.id in lines:
                 raise InputError(f"the id {case.id!r} was already used on line {lines[case.id]}")
             if case.tools:  # most requests repeat their tools: check and keep each set once
@@ -82,8 +83,8 @@ def _replayed(case: Case) -> Iterator[Case]:
         yield Case(sessions.turn_id(case.id, request), request, case.category)
 
 
-def session_name(record: Json, number: int) -> str:
-    labels = (record.get(key) for key in ("custom_id", "id", "data_index", "session_id"))
+def record_name(record: Json, number: int, keys: Iterable[str] = (*_ID_KEYS, "session_id")) -> str:
+    labels = (record.get(key) for key in keys)
     return str(next((label for label in labels if label is not None), number))
 
 
@@ -94,9 +95,8 @@ def _case(record: Any, number: int) -> Case:
     request = normalise_request(body)
     if not request["messages"]:
         raise InputError("the request's `messages` is empty")
-    labels = (record.get(key) for key in ("custom_id", "id", "data_index"))
     return Case(
-        id=str(next((label for label in labels if label is not None), number)),
+        id=record_name(record, number, _ID_KEYS),
         request=request,
         category=str(record.get("category") or ""),
         answer=_answer(record.get("answer")),

@@ -20,6 +20,7 @@ _CURES = {
     ("server", "repeated_id"): "Upgrade the server, or renumber the calls in the client.",
     ("request", "error"): "Check the model's name, the API key, the tools and the context length.",
     ("request", "truncated"): "Raise max_tokens: a thinking model needs thousands.",
+    ("unknown", ""): "The tag leaks here, or the parser changed the call: run `tooldecode audit`.",
     ("unknown", "unparsed"): f"The model forgot its markers, or they were not parsed: {_PARSER}",
     ("unknown", "empty"): "Check --reasoning-parser and the chat template, then the raw tokens.",
 }
@@ -40,12 +41,20 @@ def blame_for_error(error: str) -> str:
     return "request" if _REFUSED.search(error) else "server"
 
 
-def blame_for_failure(failure: str, texts: list[str], finished: bool, strict: bool) -> str:
-    """`finished`: the server reported a call. `strict`: it was asked to enforce the schema."""
+def blame_for_failure(
+    failure: str, texts: list[str], finished: bool, strict: bool, condition: str
+) -> str:
+    """`finished`: the server reported a call. `strict`: the request's tool asks for its schema."""
     if failure == "empty" and finished:
         return "server"
+    if failure == "disobeyed" and condition == "free":  # nothing was to enforce it
+        return "model"
+    if failure in _PARTY_OF:
+        return _PARTY_OF[failure]
     if failure != "unparsed":
-        return _PARTY_OF.get(failure, "server" if strict else "model")
+        if condition in ("parameter", "custom"):  # the tag leaked, or the parser changed the call
+            return "unknown"
+        return "server" if strict and condition not in ("free", "function") else "model"
     if any(map(markup.is_well_formed, texts)):
         return "server"
     if any(markup.marked_call(text, ()) for text in texts):

@@ -11,7 +11,6 @@ from tooldecode.base.types import ENFORCEMENT, Json
 from tooldecode.runs.store import Run
 from tooldecode.scoring import evidence, pairing
 from tooldecode.scoring.evidence import Measure, Verdict
-from tooldecode.scoring.evidence import paired_accuracy as paired_accuracy
 from tooldecode.scoring.scores import percent
 from tooldecode.scoring.stats import ALPHA, trigger_f1
 
@@ -137,7 +136,8 @@ def _unequal_prompts(pairs: pd.DataFrame) -> Iterator[str]:
         yield (
             f"the prompts differ in length in {len(differing)} of {len(longer)} requests, by "
             f"{differing.mean():+.1f} tokens on average, so more than the decoding has changed: "
-            "the chat template, or a field that it prints, such as `strict`"
+            "the chat template, a field that it prints, such as `strict`, or dotted tool names, "
+            "which tooldecode 0.1.0 sent as they were and later releases send with underscores"
         )
 
 

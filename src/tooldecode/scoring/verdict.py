@@ -13,7 +13,7 @@ from jsonschema.exceptions import SchemaError, ValidationError
 from tooldecode.base.replies import server_fault
 from tooldecode.base.schemas import validator, violations
 from tooldecode.base.tools import declared_tools, name_of, parameters_of
-from tooldecode.base.types import Call, Case, Completion, Json, Tool, text_of
+from tooldecode.base.types import Call, Case, Completion, Json, Tool, text_of, token_limit
 from tooldecode.runs.bfcl import CATEGORIES
 from tooldecode.scoring import markup
 from tooldecode.scoring.answers import matches, matches_as_bfcl
@@ -96,9 +96,8 @@ def judge(case: Case, completion: Completion, max_tokens: int | None = None) -> 
     failure, detail = _first(faults) if faults else (None, "")
     called = [function.get("name") for function in functions]
     strict = any(tool["function"].get("strict") for tool in tools if name_of(tool) in called)
-    blame = failure and blame_for_failure(failure, [said, *unseen], finished, strict)
-    if failure == "disobeyed" and completion.condition == "free":  # nothing was to enforce it
-        blame = "model"
+    texts, condition = [said, *unseen], completion.condition
+    blame = failure and blame_for_failure(failure, texts, finished, strict, condition)
     return Judgement(
         attempted=bool(functions or faults),
         valid=bool(functions) and not faults,
@@ -248,9 +247,7 @@ def _correct(case: Case, calls: list[Call], tools: list[Tool], failure: str | No
 
 def _cut_off(case: Case, completion: Completion, max_tokens: int | None) -> bool:
     # vLLM reports `tool_calls` in place of `length` once it has parsed part of a call.
-    limit = (
-        max_tokens or case.request.get("max_completion_tokens") or case.request.get("max_tokens")
-    )
+    limit = max_tokens or token_limit(case.request)
     at_limit = isinstance(limit, int) and tokens_used(completion, "completion_tokens") == limit
     return at_limit or _choice(completion).get("finish_reason") == "length"
 

@@ -9,7 +9,7 @@ import xgrammar as xgr
 from jinja2 import TemplateError
 
 from tooldecode.base.errors import InputError
-from tooldecode.base.types import Case, Completion, Json
+from tooldecode.base.types import Case, Completion, Json, token_limit
 from tooldecode.engines import standin
 from tooldecode.engines.base import Job, Store, Target
 from tooldecode.engines.hub import load_tokenizer, model_revision
@@ -17,7 +17,7 @@ from tooldecode.engines.local.cache import KVCache
 from tooldecode.engines.local.constraint import Constraint, clock
 from tooldecode.engines.local.decoding import Branch, Drafter, Output, decode
 from tooldecode.engines.local.drafters import Combined, Speculator
-from tooldecode.engines.local.model import Model, load_model, shared_length, unload_models
+from tooldecode.engines.local.model import Model, load_model, shared_length
 from tooldecode.engines.local.sampling import Sampler
 from tooldecode.engines.settings import LocalSettings
 from tooldecode.formats import chat_message, wire_format
@@ -44,11 +44,10 @@ class LocalEngine:
         return load_model(name, revision, self.settings.device, self.settings.dtype)
 
     def unload(self) -> None:
-        """Free the device. The model is read again when it is next needed."""
+        """Let go of the model, for `unload_models`. It is read again when it is next needed."""
         self._recent = []
         for name in ("model", "_opening"):
             vars(self).pop(name, None)
-        unload_models()
 
     def describe(self) -> Json:
         network = self.model.network
@@ -93,7 +92,7 @@ class LocalEngine:
         room = self.model.network.config.max_position_embeddings - len(prompt)
         if room <= 0:
             raise InputError(f"The prompt's {len(prompt)} tokens leave the model no room to reply.")
-        limit = request.get("max_tokens") or request.get("max_completion_tokens") or room
+        limit = token_limit(request) or room
         sampler = Sampler(
             temperature=request.get("temperature") or 0.0,
             top_p=request.get("top_p") or 1.0,

@@ -1,7 +1,7 @@
 """Notebook 03: how many calls can be executed.
 
 `runs` names the runs, `tables` turns their scores into what is drawn, and `retry` is the loop of a
-client without a grammar. `benchmark` is `tooldecode bench engine`.
+client without a grammar. `engine_speed` is `tooldecode bench engine`.
 """
 
 from tooldecode.display.comparison import named_runs, recorded_models

@@ -13,7 +13,8 @@ import xgrammar as xgr
 from tqdm.auto import tqdm
 
 from tooldecode.base.files import read_records
-from tooldecode.base.tools import name_of, parameters_of, validator
+from tooldecode.base.schemas import validator
+from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.base.types import Call, Json, Reply
 from tooldecode.formats import wire_format
 from tooldecode.grammar.audit import audit

@@ -11,7 +11,8 @@ from tqdm.auto import tqdm
 
 from tooldecode.base import paths
 from tooldecode.base.errors import InputError
-from tooldecode.base.tools import name_of, parameters_of, validator
+from tooldecode.base.schemas import validator
+from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.base.types import Tool
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat

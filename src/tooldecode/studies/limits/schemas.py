@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-from tooldecode.base.tools import validator
+from tooldecode.base.schemas import validator
 from tooldecode.base.types import Json
 from tooldecode.compiler.ebnf.rules import Rules
 from tooldecode.compiler.ebnf.values import Values

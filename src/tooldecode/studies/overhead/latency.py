@@ -24,7 +24,6 @@ from tooldecode.lab import Lab
 from tooldecode.runs.profiles import Profile
 from tooldecode.runs.provenance import footer, target_facts
 from tooldecode.runs.runner import profile_cases
-from tooldecode.runs.workloads import load_workload
 
 CONDITIONS = ("free", "parameter", "custom")
 ROUNDS = 2
@@ -41,9 +40,7 @@ def measured_latency(lab: Lab, requests: int, max_tokens: int) -> tuple[pd.DataF
     if profile.engine == "local":
         table = lab.measure("latency", local_latency, profile, requests, max_tokens, ROUNDS + 1)
     else:
-        # The far end of the workload, whose grammars no other notebook has had the server compile.
-        unused = load_workload(profile.workload.source, None, profile.workload.seed)[::-1]
-        table = lab.measure("latency", on_vllm, max_tokens, over=_calling(unused)[:requests])
+        table = lab.measure("latency", on_vllm, max_tokens, over=_calling(lab.cases())[:requests])
     engine = "local engine" if profile.engine == "local" else installed_vllm(profile.vllm).strip()
     return table, footer(table.attrs["origin"], target_facts(profile.target().model_dump()), engine)
 
@@ -73,6 +70,7 @@ async def _time_rounds(engine: VllmEngine, cases: Sequence[Case], max_tokens: in
 
         async def timed(case: Case, condition: str, limit: int) -> tuple[list[int], float]:
             body = engine.request(case, condition) | {"max_tokens": limit, "temperature": 0}
+            body.pop("max_completion_tokens", None)
             response, seconds = await client.chat(body)
             return response["choices"][0]["token_ids"], round(1000 * seconds, 3)
 

@@ -4,7 +4,8 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
-from tooldecode.base.tools import name_of, parameters_of, validator
+from tooldecode.base.schemas import validator
+from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.base.types import Call, Json, Tool
 from tooldecode.runs.bfcl import load_category
 

@@ -42,7 +42,7 @@ def served_runs(lab: Lab) -> Runs:
     }
 
 
-def measure_speculation(profile: Profile, method: str, out: Path) -> None:
+def record_speculation(profile: Profile, method: str, out: Path) -> None:
     """Store or resume a run for each condition under `out / method`, with vLLM's counters."""
     profile = with_vllm(profile, speculation=speculation_methods(profile)[method])
     cases, source = profile_cases(profile), profile.workload.source

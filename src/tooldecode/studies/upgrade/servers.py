@@ -86,6 +86,8 @@ def ask_servers(
 
     def ask(name: str, some: list[Case]) -> Run:
         with Runner(servers[name]) as runner:
+            if reference:  # the same names on the wire, so that only the server differs
+                runner.request_style = reference.settings.get("request_style", 1)
             # Less the date, so that a run can go on the next day. `label` starts afresh.
             key = keys.digest([*runner.fingerprint([AS_SERVED])[:3], source, cases[0], label])
             folder = store / f"{name}-{key}"
@@ -103,7 +105,10 @@ def ask_servers(
     for name in servers:
         run = ask(name, cases)
         runs[name] = replace(run, fresh=run.fresh or tried.get(name, run).fresh)
-    if "old" in servers:
+    if old == new and "old" in servers:
+        note = "No earlier run of this server was stored, so it was compared with itself."
+        runs["old"] = replace(runs["old"], manifest=runs["old"].manifest | {"warning": note})
+    elif "old" in servers:
         baseline.write_text(runs["old"].path.name)
     return _cut_to(cases, {name: runs[name] for name in sides})
 
