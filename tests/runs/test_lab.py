@@ -88,8 +88,8 @@ def test_a_run_is_named_for_its_tags_and_not_for_the_source(tmp_path, monkeypatc
 
     lab = Lab("tiny")
     asking = lab.profile.target(), lab.cases(), ["custom"]
-    before, real = keys.digest(keys.prompts_and_tags(*asking)), conditions.tag_for
-    monkeypatch.setattr(conditions, "tag_for", lambda _, *rest: real("function", *rest))
+    before, real = keys.digest(keys.prompts_and_tags(*asking)), conditions.tag_text
+    monkeypatch.setattr(conditions, "tag_text", lambda _, *rest: real("function", *rest))
     assert keys.digest(keys.prompts_and_tags(*asking)) != before
 
 

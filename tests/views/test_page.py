@@ -49,6 +49,15 @@ def test_a_rerun_clears_its_own_stale_files_and_no_others(start, notebook):
     assert names(lab) == tables | {"03_edited.tex", "03_stale.notes.md"}
 
 
+def test_one_late_section_run_by_itself_clears_nothing(start):
+    lab = start("02_mine.ipynb")
+    for name in ("02_first", "02_own_tools"):
+        lab.table(name, ROWS)
+    before = names(lab)
+    start("02_mine.ipynb").table("02_own_tools", ROWS)
+    assert names(lab) == before
+
+
 def test_a_figure_says_where_it_went_and_keeps_its_model(start, monkeypatch):
     lab, shown = start("mine.ipynb"), []
     monkeypatch.setattr(page, "display", lambda output, **_: shown.append(output.data))

@@ -62,8 +62,8 @@ def run(args: argparse.Namespace) -> int:
         and args.format not in profile.formats
     ):
         print(
-            f"tooldecode: {profile.model} is not taught {args.format}, so it is scored as if it had "
-            "been trained on it. To teach it by example, use --profile stand-in.",
+            f"tooldecode: {profile.model} is not taught {args.format}, so it is scored as if it "
+            "had been trained on it. To teach it by example, use --profile stand-in.",
             file=sys.stderr,
         )
     with Runner(profile, args.format) as runner:

@@ -10,7 +10,7 @@ from typing import Any
 from tooldecode.base.errors import InputError
 from tooldecode.base.machine import versions
 from tooldecode.base.paths import workspace
-from tooldecode.base.types import Case
+from tooldecode.base.types import CONDITIONS, Case
 from tooldecode.engines import standin
 from tooldecode.engines.base import Target
 from tooldecode.engines.hub import latest_revision
@@ -54,13 +54,12 @@ def prompts_and_tags(
         return
     if target.stand_in:
         yield standin.lesson(target.format)
-    from tooldecode.grammar.conditions import tag_for  # loads xgrammar
+    from tooldecode.grammar.conditions import tag_text  # loads xgrammar
 
     for case in cases:
-        for condition in conditions:
+        for condition in (name for name in conditions if name in CONDITIONS):
             try:
-                tag = tag_for(condition, target.format, case.request, target.reasoning)
-                yield tag and tag.model_dump_json()
+                yield tag_text(condition, target.format, case.request, target.reasoning)
             except InputError as refusal:
                 yield str(refusal)
 

@@ -65,7 +65,12 @@ def target_facts(*targets: Json) -> str:
 def engine_facts(runs: Sequence[Run]) -> str:
     """Engine, hardware and date, each said once."""
     # A server builds its other tags with an XGrammar of its own.
-    tagged = [run for run in runs if {"function", "custom"} & set(run.conditions)]
+    tagged = [
+        run
+        for run in runs
+        if {"function", "custom"} & set(run.conditions)
+        or run.manifest.get("stock_tag_by") == "request"
+    ]
     xgrammar = listed(run.manifest.get("versions", {}).get("xgrammar") for run in tagged)
     return footer(
         listed(map(engine_name, runs)),
