@@ -47,7 +47,8 @@ def install(requirement, folder):
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     for name in ("src", "notebooks", "data"):
-        shutil.copytree(packaged(name), folder / name, ignore=shutil.ignore_patterns("runs"))
+        own_runs = shutil.ignore_patterns("runs") if name == "data" else None
+        shutil.copytree(packaged(name), folder / name, ignore=own_runs)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(packaged(name), folder)
     return folder

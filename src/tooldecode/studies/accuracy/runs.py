@@ -29,12 +29,12 @@ def h100_runs() -> dict[str, Run]:
         stock = {each.case_id: replace(each, condition="parameter") for each in flagged}
         replies = [stock[c.case_id] if c.condition == "parameter" else c for c in run.completions]
         runs[run_name(BFCL_PREFIX, temperature)] = replace(run, completions=replies)
-    return runs | {run_name("agent", t): load_run(folder / f"mcp-t{t}") for t in (1, 0)}
+    return runs | {run_name("Real agent tools", t): load_run(folder / f"mcp-t{t}") for t in (1, 0)}
 
 
 def run_name(source: str, temperature: float | None) -> str:
     workload = "BFCL" if source.startswith(BFCL_PREFIX) else Path(source).name
-    workload = "Real agent tools" if source == "agent" else workload
+    workload = "Agent workload" if source == "agent" else workload
     if temperature is None:
         return f"{workload}, each request's temperature"
     return f"{workload}, " + (f"temperature {temperature:g}" if temperature else "greedy")

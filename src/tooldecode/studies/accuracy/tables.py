@@ -79,7 +79,12 @@ def failure_kinds(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def paired_tests(scores: pd.DataFrame) -> pd.DataFrame:
-    return _for_each_run(paired_effects, scores)
+    table = _for_each_run(paired_effects, scores)
+    for column in table.filter(like="p (").columns:  # a permutation test resolves no finer
+        table[column] = table[column].map(
+            lambda p: "< 0.0001" if p < 1e-4 else f"{p:.2g}", na_action="ignore"
+        )
+    return table
 
 
 def calling(scores: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Tables for qualifying an upgrade, from named runs of one workload on several servers."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from itertools import product
 
@@ -24,6 +25,16 @@ MODES = {
     (True, False): "streamed",
     (False, True): "speculating",
     (True, True): "streamed and speculating",
+}
+
+_PLAIN = {
+    "schema accuracy": "the share of calls that are valid",
+    "usable replies": "the share of replies that are a valid call or a plain answer",
+    "the enforcement level": "what the server enforces unasked",
+    "from parameter": "from the tools' schemas",
+    "from function": "from the tools' names",
+    "to function": "to the tools' names",
+    "to none": "to nothing",
 }
 
 
@@ -101,7 +112,8 @@ def faults(scores: pd.DataFrame) -> pd.DataFrame:
 def in_plain_words(gate: Comparison) -> list[str]:
     """The gate's reasons as sentences."""
     reasons = (reason.removeprefix(f"{AS_SERVED}: ") for reason in gate.reasons)
-    return [f"{reason[0].upper()}{reason[1:]}." for reason in reasons]
+    plain = [re.sub("|".join(_PLAIN), lambda term: _PLAIN[term[0]], reason) for reason in reasons]
+    return [f"{reason[0].upper()}{reason[1:]}." for reason in plain]
 
 
 def validity_by_depth(run: Run, turns: pd.DataFrame, bands: int = 4) -> pd.DataFrame:
