@@ -90,4 +90,4 @@ def test_run_all_then_step_through_a_call_in_both_themes(address, tmp_path):
             )
             page.wait_for_selector(f"body[data-jp-theme-name='{theme}']", state="attached")
             page.wait_for_selector("#jupyterlab-splash", state="detached")
-            assert contrast(view.locator("span", has_text="this step").last) > 100
+            assert contrast(view.locator("span", has_text="written").last) > 100

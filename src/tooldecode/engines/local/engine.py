@@ -139,7 +139,8 @@ class LocalEngine:
     def _prefill_shared(self, prompt: list[int]) -> KVCache:
         """From the nearest recent prompt, since an agent's tools fill most of each one."""
         known = max([self._opening, *self._recent], key=lambda c: shared_length(c.tokens, prompt))
-        if 2 * shared_length(known.tokens, prompt) > len(prompt):  # the new one takes its place
+        start = shared_length(self._opening.tokens, prompt)
+        if shared_length(known.tokens, prompt) > (start + len(prompt)) / 2:  # it takes that place
             self._recent = [cache for cache in self._recent if cache is not known]
         self._recent = [*self._recent, self.model.prefill(prompt, known)][-_PROMPTS_KEPT:]
         return self._recent[-1]
