@@ -55,18 +55,8 @@ def run(args: argparse.Namespace) -> int:
     conditions = (
         None if args.conditions is None else [name.strip() for name in args.conditions.split(",")]
     )
-    if (
-        args.format
-        and profile.engine == "local"
-        and not profile.stand_in
-        and args.format not in profile.formats
-    ):
-        print(
-            f"tooldecode: {profile.model} is not taught {args.format}, so it is scored as if it "
-            "had been trained on it. To teach it by example, use --profile stand-in.",
-            file=sys.stderr,
-        )
     with Runner(profile, args.format) as runner:
+        _warn_if_untaught(profile, args.format)
         limit = args.limit or (profile.workload.size if is_bfcl else None)
         cases = load_workload(args.workload, limit, seed)
         name = f"{args.workload} (seed {seed})" if is_bfcl else Path(args.workload).name
@@ -78,6 +68,19 @@ def run(args: argparse.Namespace) -> int:
             file=sys.stderr,
         )
     return 1 if failed else 0
+
+
+def _warn_if_untaught(profile: "Profile", format: str | None) -> None:
+    if (
+        profile.engine == "local"
+        and not profile.stand_in
+        and format not in (None, *profile.formats)
+    ):
+        print(
+            f"tooldecode: {profile.model} is not taught {format}, so it is scored as if it had "
+            "been trained on it. To teach it by example, use --profile stand-in.",
+            file=sys.stderr,
+        )
 
 
 def _profile(args: argparse.Namespace) -> "Profile":
