@@ -149,3 +149,10 @@ def test_a_bad_profile_names_the_line_and_cause(tmp_path, old, new, message):
 @pytest.mark.parametrize("content", ["Oslo?", [{"type": "text", "text": "Oslo?"}]])
 def test_the_question_is_text_however_the_message_holds_it(content):
     assert Case("1", {"messages": [{"role": "user", "content": content}]}).question == "Oslo?"
+
+
+@pytest.mark.parametrize("role", ["Assistant", " assistant ", "assistant.", "ａssistant"])
+def test_a_logged_turn_counts_however_its_role_was_typed(tmp_path, role):
+    messages = [{"role": "user", "content": "Hi"}, {"role": role, "content": "Hello"}]
+    (tmp_path / "log.jsonl").write_text(json.dumps({"messages": messages}))
+    assert [case.id for case in load_workload(tmp_path / "log.jsonl")] == ["1/turn-1"]

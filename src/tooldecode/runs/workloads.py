@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.files import bad_line
@@ -16,6 +17,7 @@ from tooldecode.base.types import Case, Json, Message, Tool
 from tooldecode.runs import agent, bfcl, sessions
 
 BFCL_PREFIX = "bfcl:"
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ID_KEYS = ("custom_id", "id", "data_index")
 _OUR_KEYS = ("id", "custom_id", "category", "answer")  # label a request, and are not sent
 
@@ -126,6 +128,8 @@ def _history(messages: list[Any]) -> list[Message]:
         if not isinstance(original, dict) or not isinstance(original.get("role"), str):
             raise InputError(f"message {len(history) + 1} is not an object with a `role`")
         message = dict(original)
+        if (role := normalize("NFKC", message["role"]).strip(" .").lower()) in _ROLES:
+            message["role"] = role  # or a log's "Assistant" turn would go unscored
         normalise_tools(message.get("tools") or [])  # refuse here what the scorer could not read
         if message["role"] == "_input":  # Moonshot's own role, which K2VV sends as `system`
             message["role"] = "system"
