@@ -1,4 +1,5 @@
 import hashlib
+import json
 import os
 from collections import Counter
 from pathlib import Path
