@@ -16,6 +16,7 @@ from tooldecode.base.machine import hardware, versions
 from tooldecode.base.types import CONDITIONS, Case, Json
 from tooldecode.display.page import Page
 from tooldecode.engines import shared
+from tooldecode.engines.base import Target
 from tooldecode.runs import keys
 from tooldecode.runs.profiles import Profile, load_profile
 from tooldecode.runs.provenance import STAND_IN, footer, listed, short_name
@@ -121,10 +122,9 @@ class Lab(Page):
         except InputError as reason:
             self.say(markdown(f"{profile.model} cannot be run inside this notebook. {reason}"))
             return None
-        variant = self._variant(local=True).with_sampling(**sampling)
-        with self._borrow(variant) as engine:
-            pass
-        engine.target = variant.target()
+        target = profile.with_sampling(**sampling).target()
+        engine = self._local_engine(target)
+        engine.target = target
         return engine
 
     def local_profile(self, reason: str) -> Profile:
@@ -157,13 +157,19 @@ class Lab(Page):
             new = VllmEngine(target, settings, profile.vllm)
             with server.explaining():
                 yield from _lent(self._engines.setdefault((server, target.format), new), target)
-            return
+        elif profile.engine == "local":
+            yield from _lent(self._local_engine(target), target)
+        else:  # never kept: someone else's server may have changed since it was last asked
+            with open_engine(profile, format) as engine:
+                yield engine
+
+    def _local_engine(self, target: Target) -> "LocalEngine":
+        from tooldecode.engines.local import LocalEngine
+
         if self.profile.engine == "vllm":
-            shared.stop()  # and so does the local engine
-        with open_engine(profile, format) as made:
-            # Someone else's server may have changed since it was last asked.
-            kept = ("local", target.format) if profile.engine == "local" else None
-            yield from _lent(self._engines.setdefault(kept, made) if kept else made, target)
+            shared.stop()  # the model needs the GPU's memory
+        new = LocalEngine(target, self.profile.local)
+        return self._engines.setdefault(("local", target.format), new)
 
     def _unload(self) -> None:
         for key, engine in self._engines.items():
@@ -173,7 +179,7 @@ class Lab(Page):
             model.unload_models()
 
 
-def _lent(engine: Any, target: object) -> Iterator[Any]:
+def _lent(engine: Any, target: Target) -> Iterator[Any]:
     own, engine.target = engine.target, target
     try:
         yield engine

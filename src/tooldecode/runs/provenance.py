@@ -85,6 +85,12 @@ def run_provenance(runs: Sequence[Run], *first: str) -> str:
     return footer(*first, target_facts(*map(_described, runs)), engine_facts(runs))
 
 
+def provenance(runs: Iterable[Run], *facts: str) -> str:
+    """`run_provenance`, led by the runs' own `origin`."""
+    each = list(runs)
+    return run_provenance(each, origin(*each), *facts)
+
+
 def passes_provenance(facts: Json, *first: str) -> str:
     """The footer for what `studies.speculation.passes.describe` gives."""
     libraries = "torch {torch}, xgrammar {xgrammar}".format(**facts["engine"])

@@ -6,7 +6,7 @@ client without a grammar. `engine_speed` is `tooldecode bench engine`.
 
 from tooldecode.display.comparison import named_runs, recorded_models
 from tooldecode.display.rates import IN_WORDS, height
-from tooldecode.runs.provenance import model_name
+from tooldecode.runs.provenance import model_name, provenance
 from tooldecode.scoring.scores import score_named, summarise
 from tooldecode.scoring.verdict import judge
 from tooldecode.studies.accuracy.figures import twin_chips
@@ -15,7 +15,6 @@ from tooldecode.studies.accuracy.runs import (
     by_model,
     folder_of,
     h100_runs,
-    provenance,
     run_name,
     who_answered,
 )

@@ -14,7 +14,6 @@ from tooldecode.runs.provenance import (
     listed,
     model_name,
     origin,
-    run_provenance,
 )
 from tooldecode.runs.store import Run, load_run
 from tooldecode.runs.workloads import BFCL_PREFIX
@@ -52,11 +51,6 @@ def by_model(runs: Iterable[Run | str | Path]) -> dict[str, Run]:
 
 def who_answered(runs: Iterable[Run]) -> str:
     return listed(code(model_name(r)) + STAND_IN * bool(r.settings.get("stand_in")) for r in runs)
-
-
-def provenance(runs: Iterable[Run]) -> str:
-    each = list(runs)
-    return run_provenance(each, origin(*each))
 
 
 def folder_of(run: Run) -> str:

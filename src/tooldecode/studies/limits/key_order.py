@@ -16,7 +16,7 @@ from tooldecode.engines.names import wire_names
 from tooldecode.formats.phases import token_phases
 from tooldecode.grammar.stock import stock_tag
 from tooldecode.lab import Lab
-from tooldecode.runs.provenance import origin, run_provenance
+from tooldecode.runs.provenance import provenance
 from tooldecode.runs.store import Run
 from tooldecode.runs.workloads import load_workload
 from tooldecode.scoring.scores import change_text, rate, score
@@ -89,7 +89,7 @@ def replies(run: Run) -> pd.DataFrame:
         rows.append((ARMS[reply.condition], case.question, written or "(no call)", case.answer))
     table = score(run).join(pd.DataFrame(rows, columns=["arm", "question", "call", "answer"]))
     table["correct"] = table.correct.fillna(False).astype(bool)
-    table.attrs["provenance"] = run_provenance([run], origin(run), "BFCL simple_python")
+    table.attrs["provenance"] = provenance([run], "BFCL simple_python")
     return table
 
 

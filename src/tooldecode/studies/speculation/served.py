@@ -8,7 +8,7 @@ import pandas as pd
 from tooldecode.base.types import Json
 from tooldecode.lab import Lab
 from tooldecode.runs.profiles import Profile
-from tooldecode.runs.provenance import origin, run_provenance
+from tooldecode.runs.provenance import provenance
 from tooldecode.runs.runner import COUNTERS, Runner, profile_cases
 from tooldecode.runs.served import recorded, with_vllm
 from tooldecode.runs.store import Run, load_run
@@ -62,7 +62,7 @@ def recorded_runs() -> Runs:
 def served_table(runs: Runs) -> tuple[pd.DataFrame, str]:
     """A row for each method and condition, and a footer."""
     rows = [{"method": m, "condition": c} | _row(run) for (m, c), run in runs.items()]
-    return pd.DataFrame(rows), run_provenance(list(runs.values()), origin(*runs.values()))
+    return pd.DataFrame(rows), provenance(runs.values())
 
 
 def _row(run: Run) -> Json:
