@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tooldecode.base.errors import InputError
 from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.base.types import Tool
+from tooldecode.compiler.ebnf.elements import arguments_rule
 from tooldecode.compiler.ebnf.numbers import digits
 from tooldecode.compiler.ebnf.rules import Rule, Rules, Way
 from tooldecode.compiler.ebnf.values import Values
@@ -43,7 +44,7 @@ class Calls:
                 raise InputError(f"{self.wire.name} cannot write this name.")
             terms = (Term(Document(parameters_of(tool)).root),) if self.check_arguments else ()
             self.values.analysis.restart_count()
-            arguments = self.values.arguments(terms)
+            arguments = arguments_rule(self.values, terms)
             self.rules.finish()
         except InputError as error:
             raise InputError(f"Tool {name!r}: {error}") from None

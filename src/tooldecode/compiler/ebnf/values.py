@@ -1,4 +1,4 @@
-"""A tool's arguments in one wire format: as JSON, or as an element for each."""
+"""JSON values."""
 
 import json
 from collections.abc import Callable
@@ -12,28 +12,22 @@ from tooldecode.compiler.ebnf.spelling import Spelling, marker_stems
 from tooldecode.compiler.ebnf.strings import string_rule
 from tooldecode.compiler.regular.charset import CharSet
 from tooldecode.compiler.schema.analysis import Analysis
-from tooldecode.compiler.schema.gaps import Gap
 from tooldecode.compiler.schema.shapes import (
     Array,
     Boolean,
-    Null,
     Number,
     Object,
-    Pattern,
     Shape,
     Terms,
     Text,
 )
 from tooldecode.formats.base import WireFormat
-from tooldecode.formats.outline import Elements
 
 MAX_INDENT = 16  # between two pieces of JSON: one space, or a newline and this much indentation
 SLOW_CASES = 32  # objects that the matcher must follow at once
 
-_TYPE_NAMES = {Null: "null", Boolean: "boolean", Number: "number", Array: "array", Object: "object"}
 _VALUE_START = CharSet.of('"{}[]-0123456789tfn')
 _AFTER_VALUE = CharSet.of(",}] \n")
-_ATTRIBUTE = '^[^"<>&\\x00-\\x1f]+$'  # a key that needs no escaping between an element's quotes
 
 
 class Values:
@@ -58,27 +52,25 @@ class Values:
 
     def arguments(self, terms: Terms) -> Rule:
         """The arguments of a tool, and what ends its call."""
-        outline = self.wire.outline
-        shapes = [case for case in self.analysis.cases(terms) if isinstance(case, Object)]
-        if (elements := outline.elements) is None:
-            return self.rules.add((self._json(list(shapes)), outline.call_end))
-        return self._objects(shapes, lambda shape: self._elements(shape, elements))
+        from tooldecode.compiler.ebnf.elements import arguments_rule
+
+        return arguments_rule(self, terms)
 
     def value(self, terms: Terms) -> Rule:
         """One JSON value."""
-        return self._json(self.analysis.cases(terms))
+        return self.json(self.analysis.cases(terms))
 
     def _spaced(self, *way: Rule | str, ahead: Way = ()) -> Rule:
         return self.rules.add(way, (" ", *way), (self.newline, *way), ahead=ahead)
 
     def _value(self, cases: list[Shape]) -> Rule:
-        return self._spaced(self._json(cases))
+        return self._spaced(self.json(cases))
 
-    def _json(self, cases: list[Shape]) -> Rule:
+    def json(self, cases: list[Shape]) -> Rule:
         ways: list[Way] = [(self._plain(c),) for c in cases if not isinstance(c, Object)]
         if shapes := [case for case in cases if isinstance(case, Object)]:
             objects = self.rules.later(
-                ("objects", *shapes), lambda: [(self._objects(shapes, self._object),)]
+                ("objects", *shapes), lambda: [(self.objects(shapes, self._object),)]
             )
             ways.append((objects,))
         only = ways[0][0] if len(ways) == 1 else None
@@ -99,7 +91,7 @@ class Values:
             self._written[case] = rules.noting(rule, case.gaps)
         return self._written[case]
 
-    def _objects(self, shapes: list[Object], write: Callable[[Object], Rule]) -> Rule:
+    def objects(self, shapes: list[Object], write: Callable[[Object], Rule]) -> Rule:
         ways = [(self.rules.noting(write(shape), shape.gaps),) for shape in settle(shapes)]
         gaps = [
             gap
@@ -129,64 +121,11 @@ class Values:
         quote, close = self._spaced('"', ahead=ahead), self._spaced("}")
         marks = quote, rules.add((",", quote), ahead=ahead), close, close
         body = members_rule(
-            rules, shape, members, extra, lambda: self._orders(shape, members), marks
+            rules, shape, members, extra, lambda: self.orders(shape, members), marks
         )
         return rules.noting(rules.add(("{", body)), keys.gaps)
 
-    def _elements(self, shape: Object, element: Elements) -> Rule:
-        rules, outline, keys = self.rules, self.wire.outline, keys_of(shape, self.analysis)
-        gaps, members = list(keys.gaps), {}
-        for name, terms in keys.named.items():
-            written = outline.escape(name)
-            if '"' in written or any(stem in written for stem in self.stems):
-                why = f"{self.wire.name} cannot write the key {name!r}"
-                gaps += shape.gaps_in("properties", "blocks", why)
-            elif cases := self.analysis.cases(terms):
-                members[name] = rules.add(
-                    (written + element.before_label, self._labelled(cases, element))
-                )
-        attribute = Spelling(element.before_label, self.stems, quoted=False)
-        safe = (Pattern(_ATTRIBUTE, _ATTRIBUTE),)
-        extra = rules.add(
-            *(
-                (
-                    string_rule(rules, replace(key, patterns=key.patterns + safe), attribute),
-                    self._labelled(self.analysis.cases(terms), element),
-                )
-                for key, terms in keys.unnamed
-            )
-        )
-        if keys.unnamed and shape.most > 1:
-            why = "an argument that is not listed can be written twice, which is ambiguous"
-            gaps.append(Gap("$", "additionalProperties", "leaks", why))
-        begin, end = rules.shared((element.before_key,)), rules.shared((outline.call_end,))
-        # DeepSeek's encoders differ on the blank line in a call without arguments.
-        nothing = rules.add((end,), (element.after, end))
-        marks = begin, begin, end, nothing
-        body = members_rule(
-            rules, shape, members, extra, lambda: self._orders(shape, members), marks
-        )
-        return rules.noting(body, gaps)
-
-    def _labelled(self, cases: list[Shape], element: Elements) -> Rule:
-        """An element from its label on: a string raw, and any other value as JSON."""
-        close = element.close + element.after
-        raw = Spelling(close, self.stems, quoted=False)
-        by_label: dict[str, list[Shape]] = {}
-        ways: list[Way] = []
-        for case in cases:
-            if isinstance(case, Text):
-                text = self.rules.noting(string_rule(self.rules, case, raw), case.gaps)
-                ways.append((element.labels["string"] + element.before_value, text))
-            else:
-                by_label.setdefault(element.labels[_TYPE_NAMES[type(case)]], []).append(case)
-        for label, some in by_label.items():
-            ways.append(
-                (label + element.before_value, self._json(some), self.rules.shared((close,)))
-            )
-        return self.rules.add(*ways)
-
-    def _orders(self, shape: Object, members: dict[str, Rule]) -> list[list[str]]:
+    def orders(self, shape: Object, members: dict[str, Rule]) -> list[list[str]]:
         """The schema's order, required keys first, and the prompt's order."""
         declared = list(members)
         schema = {"properties": {key: {} for key in members}, "required": list(shape.required)}
