@@ -24,6 +24,8 @@ class WireFormat(ABC):
     eos: str
     vocabulary: str | None  # the real vocabulary that has these markers, if one is known
     prompt_note: str  # how far `declare` and `results` have been verified
+    # What vLLM's parsers delete or act on inside a string, beside the markers.
+    reserved: tuple[str, ...] = ("</think>",)
 
     @abstractmethod
     def declare(self, tools: Sequence[Tool]) -> str:

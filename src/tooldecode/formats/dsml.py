@@ -12,6 +12,7 @@ from tooldecode.formats.outline import JSON_TYPES, Elements, Outline
 from tooldecode.formats.values import STRING, dumps
 
 MARKERS = ("<｜DSML｜", "</｜DSML｜")
+RESERVED = ("</think>", "<｜begin▁of▁sentence｜>", EOS)
 CHECKED = "Tested against deepseek-recipe, DeepSeek's own encoder"
 _SMALL_NUMBER = re.compile(rf"{STRING}|(\d)(?:\.(\d+))?e-0(\d)")
 
@@ -84,6 +85,7 @@ DEEPSEEK_V32 = DsmlV32(
     models="DeepSeek V3.2",
     outline=_outline("function_calls"),
     markers=MARKERS,
+    reserved=RESERVED,
     eos=EOS,
     vocabulary="deepseek",
     prompt_note="Unverified: follows the copy of DeepSeek's encoder in vLLM",
@@ -94,6 +96,7 @@ DEEPSEEK_V4 = DsmlV4(
     models="DeepSeek V4-Pro, V4-Flash",
     outline=_outline("tool_calls", empty=""),
     markers=MARKERS,
+    reserved=RESERVED,
     eos=EOS,
     vocabulary="deepseek",
     prompt_note=CHECKED,
@@ -104,6 +107,7 @@ DEEPSEEK_V41 = Dsml(
     models="DeepSeek V4.1-Flash",
     outline=_outline("calls", gap=" "),
     markers=MARKERS,
+    reserved=RESERVED,
     eos=EOS,
     vocabulary="deepseek",
     prompt_note=CHECKED,

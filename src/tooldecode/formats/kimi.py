@@ -10,6 +10,15 @@ from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import JSON_TYPES, Elements, Outline
 from tooldecode.formats.typescript import declare_namespace, required_first
 
+# vLLM deletes the tokenizer's special tokens from a string, even where ordinary tokens spell them.
+_K2_SPECIAL = (
+    *(f"[{name}]" for name in ("BOS", "EOS", "EOT", "UNK", "PAD")),
+    *(f"<|im_{name}|>" for name in ("end", "user", "assistant", "system", "middle")),
+    *(f"<|media_{name}|>" for name in ("begin", "content", "end", "pad")),
+    "<|start_header_id|>",
+    "<|end_header_id|>",
+)
+
 
 def _sorted_json(tools: Sequence[Tool]) -> str:
     return json.dumps(list(tools), ensure_ascii=False, separators=(",", ":"), sort_keys=True)
@@ -99,6 +108,7 @@ KIMI_K2 = KimiK2(
         "<|tool_call_argument_begin|>",
         "<|tool_call_end|>",
     ),
+    reserved=("</think>", *_K2_SPECIAL),
     eos="<|im_end|>",
     vocabulary="kimi",
     prompt_note="Unverified: follows K2.6's published encoder, not run against its template",
@@ -131,6 +141,7 @@ KIMI_K3 = KimiK3(
         turn_end="<|close|>message<|sep|>",
     ),
     markers=("<|open|>", "<|close|>", "<|sep|>"),
+    reserved=(),
     eos="<|end_of_msg|>",
     vocabulary="kimi-k3",
     prompt_note="Unverified: follows other projects' ports of Moonshot's encoder",
