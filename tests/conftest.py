@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -22,3 +23,16 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if item.get_closest_marker("vllm"):
                 item.add_marker(pytest.mark.skip(reason="needs a real vLLM: ./start test --vllm"))
+
+
+@pytest.fixture(scope="session")
+def parsers():
+    """vLLM's own tool parsers, for tests marked `vllm`."""
+    from tooldecode.base.paths import packaged
+    from tooldecode.engines.parsers import VllmParsers
+    from tooldecode.runs.profiles import load_profile
+
+    settings = load_profile("cpu-vllm").vllm
+    python = os.environ.get("TOOLDECODE_VLLM_PYTHON") or str(packaged(settings.python))
+    with VllmParsers(settings.model_copy(update={"python": python})) as running:
+        yield running

@@ -41,6 +41,7 @@ class Vocabulary:
     encode: Callable[[str], list[int]] = field(repr=False)  # markers become their own tokens
     added: frozenset[int] = field(repr=False)  # tokens put in by hand, not learned from text
     note: str = ""  # set when this stands in for a vocabulary that could not be had
+    special: frozenset[int] = field(default=frozenset(), repr=False)  # a parser may delete these
 
     @property
     def size(self) -> int:
@@ -144,6 +145,7 @@ def _kimi(folder: str, k3: bool) -> Vocabulary:
         xgr.TokenizerInfo(tokens, xgr.VocabType.RAW, stop_token_ids=[stop]),
         lambda text: encoding.encode(text, allowed_special="all"),
         frozenset(ids),
+        special=frozenset(n for n in names if k3 or listed[str(n)].get("special")),
     )
 
 
@@ -163,6 +165,9 @@ def _deepseek(folder: str) -> Vocabulary:
         xgr.TokenizerInfo(tokens, xgr.VocabType.BYTE_LEVEL, stop_token_ids=[stop]),
         lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
         frozenset(tokenizer.get_added_tokens_decoder()),
+        special=frozenset(
+            tokenizer.encode("<｜begin▁of▁sentence｜>", add_special_tokens=False).ids
+        ),
     )
 
 
@@ -180,4 +185,5 @@ def _from_model(model: str) -> Vocabulary:
         info,
         lambda text: tokenizer.encode(text, add_special_tokens=False),
         frozenset(tokenizer.added_tokens_decoder),
+        special=frozenset(tokenizer.all_special_ids),
     )

@@ -1,0 +1,44 @@
+"""vLLM's own tool parsers, with no model and no server."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tooldecode import Call, wire_format
+from tooldecode.base.errors import InputError
+from tooldecode.engines.parsers import VllmParsers
+from tooldecode.engines.settings import VllmSettings
+from tooldecode.grammar.vocab import VOCAB_DIR, load_vocabulary
+
+DATA = Path(__file__).parents[1] / "data"
+CASES = [json.loads(line) for line in (DATA / "parser-cases.jsonl").read_bytes().splitlines()]
+TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
+real = pytest.mark.skipif(not os.environ.get(VOCAB_DIR), reason=f"{VOCAB_DIR} is not set")
+
+
+@real
+@pytest.mark.vllm
+@pytest.mark.parametrize("row", CASES, ids=lambda row: f"{row['format']}-{row['kind']}")
+def test_a_case_arrives_as_recorded(parsers, row):
+    vocabulary = load_vocabulary(wire_format(row["format"]).vocabulary or "deepseek")
+    cut = row["delta_tokens"], row.get("first_delta")
+    received = parsers.receive(row["format"], vocabulary, row["tools"], row["text"], *cut)
+    assert received.calls == row["received"]
+
+
+@pytest.mark.vllm
+def test_an_error_is_returned_and_the_process_goes_on(parsers):
+    vocabulary = load_vocabulary("HuggingFaceTB/SmolLM2-135M-Instruct")
+    text = "Zoë\n" + wire_format("hermes").render([Call("f", {"a": "王"})])
+    assert "no_such" in parsers.receive("no_such", vocabulary, TOOLS, text).error
+    for delta in (0, 1):
+        received = parsers.receive("hermes", vocabulary, TOOLS, text, delta)
+        assert received.calls == [{"name": "f", "arguments": '{"a": "王"}'}]
+        assert received.content.strip() == "Zoë"
+
+
+def test_a_missing_vllm_is_named(tmp_path):
+    with pytest.raises(InputError, match="No vLLM is installed"):
+        VllmParsers(VllmSettings(python=str(tmp_path / "python")))
