@@ -9,7 +9,9 @@ from scipy import stats
 
 from tooldecode._released.overhead import largest_batches
 from tooldecode.base.errors import InputError
+from tooldecode.cli import main
 from tooldecode.formats import FORMATS, wire_format
+from tooldecode.grammar.stock import stock_tag
 from tooldecode.grammar.tag import structural_tag
 from tooldecode.grammar.vocab import load_vocabulary
 from tooldecode.runs.profiles import load_profile
@@ -20,6 +22,7 @@ from tooldecode.studies.overhead.samples import (
     ORDINARY_FEATURES,
     bfcl_samples,
     feature_sample,
+    server_tools,
 )
 from tooldecode.studies.overhead.tables import added_latency, batches_within, spread
 from tooldecode.studies.overhead.timing import GRAMMARS, reply_text, time_masks
@@ -74,13 +77,28 @@ def test_more_tools_hide_the_same_calls():
 
 
 def test_the_bench_reports_ratios_and_checks_the_bounds():
-    result = json.loads(json.dumps(mask_bench.bench_masks(load_profile("tiny"), ["hermes"])))
+    result = mask_bench.bench_masks(load_profile("tiny"), ["hermes"], parts=["ordinary", "bounded"])
+    result = json.loads(json.dumps(result))
     row = result["formats"]["hermes"]
     assert row["mask_ratio"] == row["mask_us"]["custom"] / row["mask_us"]["stock"]
     assert {name: cliff["enforced"] for name, cliff in row["bounded"].items()} == dict.fromkeys(
         BOUNDED_FEATURES, True
     )
     assert f"{row['compile_ratio']:.2f}" in mask_bench.text(result)
+
+
+def test_the_bench_takes_a_tools_file(tmp_path, capsys):
+    tools, path = server_tools("playwright")[:3], tmp_path / "tools.json"
+    path.write_text(json.dumps(tools))
+    command = ["bench", "masks", "--profile", "tiny", "--format", "hermes", "--tools", str(path)]
+    assert main([*command, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    stock, ours, guidance = result["tool_sets"]
+    assert ours["bytes"] == len(structural_tag("hermes", tools).model_dump_json().encode())
+    assert stock["bytes"] == len(stock_tag("hermes", tools).model_dump_json().encode())
+    assert ours["tools"] == 3 and ours["memory_bytes"] > 0 and guidance["first_ms"] > 0
+    assert result["formats"]["hermes"]["mask_ratio"] > 0 and not result["refused"]
+    assert f"({ours['bytes'] / stock['bytes']:.2f})" in mask_bench.text(result)
 
 
 def test_a_tag_that_ignores_the_bound_is_caught(monkeypatch):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tooldecode.runs.profiles import Profile
 
 _REQUESTS = {"engine": 16, "speculation": 48}
+_PARTS = ("tool-sets", "ordinary", "bounded")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         bench.add_argument(
             "--limit", type=positive, help=f"requests (default {_REQUESTS[name]}; fewer on `tiny`)"
         )
+    masks.add_argument("--tools", type=Path, help="a file of tools to time, in place of ours")
+    masks.add_argument("--format", action="append", help="only this wire format; may be repeated")
+    masks.add_argument("--part", action="append", choices=_PARTS, help="only this part; the same")
     drafts.add_argument("--drafters", help="some of ngram,draft_model,grammar,combined")
     drafts.add_argument("--out", type=Path, help="a folder in which to keep every pass")
     masks.set_defaults(measure=_masks)
@@ -47,9 +51,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _masks(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
+    from tooldecode.formats import FORMATS, wire_format
+    from tooldecode.grammar.own_tools import load_tools
     from tooldecode.studies.overhead.benchmark import bench_masks, text
 
-    result = bench_masks(profile)
+    formats = [wire_format(name).name for name in args.format] if args.format else FORMATS
+    tools = args.tools and load_tools(args.tools)
+    result = bench_masks(profile, formats, tools, args.part or _PARTS[: 2 if tools else 3])
     return result, text(result)
 
 

@@ -64,8 +64,10 @@ def lark_grammar(outline: Outline, tools: list[Tool]) -> str:
 
 def _element_rules(rule: str, elements: Elements, schema: Json) -> list[str]:
     sequence, rules = [], []
-    for n, (key, value) in enumerate(schema["properties"].items()):
-        kind = {"integer": "number", None: "string"}.get(value.get("type"), value.get("type"))
+    for n, (key, value) in enumerate(schema.get("properties", {}).items()):
+        value = value if isinstance(value, dict) else {}
+        kind = str(value.get("type")).replace("integer", "number")
+        kind = kind if kind in elements.labels else "string"  # for a value of several types
         begin = f"{elements.before_key}{key}{elements.before_label}{elements.labels[kind]}"
         close = _text(elements.close)
         if kind != "string":
@@ -76,7 +78,7 @@ def _element_rules(rule: str, elements: Elements, schema: Json) -> list[str]:
             rules.append(f"{rule}_{n}[lazy]: /{_raw_string(value)}/ {close}")
         element = f"({_text(begin + elements.before_value)} {rule}_{n} {_text(elements.after)})"
         sequence.append(element if key in schema.get("required", []) else element + "?")
-    return [f"{rule}: {' '.join(sequence)}", *rules]
+    return [f"{rule}: {' '.join(sequence) or json.dumps(elements.empty)}", *rules]
 
 
 def _raw_string(schema: Json) -> str:

@@ -2,12 +2,19 @@
 
 import random
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+from tooldecode.base.paths import packaged
 from tooldecode.base.schemas import validator
 from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.base.types import Call, Json, Tool
+from tooldecode.formats import wire_format
+from tooldecode.grammar.examples import valid_call
+from tooldecode.grammar.own_tools import load_tools
+from tooldecode.runs.agent import load_toolsets
 from tooldecode.runs.bfcl import load_category
+from tooldecode.runs.workloads import load_workload
 
 SENTENCE = "Please move the design review to the large room on Friday"
 _ZONES = [f"zone-{number}" for number in range(100)]
@@ -65,6 +72,38 @@ def bfcl_samples(count: int, tools: int = 1, seed: int = 0) -> list[Sample]:
         others.insert(draw.randrange(tools), sample.tools[0])
         samples.append(Sample(sample.name, others, sample.call))
     return samples
+
+
+def own_samples(tools: list[Tool], count: int) -> list[Sample]:
+    """Made-up calls to `count` of `tools`, with a sentence in each string that allows one."""
+    samples = []
+    for tool in tools[:: max(len(tools) // count, 1)][:count]:
+        schema, found = parameters_of(tool), valid_call(wire_format("hermes"), tool).arguments
+        arguments = {
+            key: found[key] for key in schema.get("properties", {}) if key in found
+        } | found
+        for key in [key for key, value in found.items() if isinstance(value, str)]:
+            if validator(schema, formats=True).is_valid(arguments | {key: SENTENCE}):
+                arguments[key] = SENTENCE
+        samples.append(Sample(name_of(tool), tools, Call(name_of(tool), arguments)))
+    return samples
+
+
+@cache
+def server_tools(server: str) -> list[Tool]:
+    return load_tools(packaged(f"data/workloads/agent/{server}.json"))
+
+
+def real_tool_sets(bfcl: int, seed: int = 0) -> list[tuple[str, list[Tool]]]:
+    """GitHub's first 40 tools and all of them, the agent workload's sets, and some of BFCL's."""
+    github = server_tools("github")
+    requests = load_workload("bfcl:simple_python,multiple,live_simple,live_multiple", bfcl, seed)
+    return [
+        ("GitHub, first 40", github[:40]),
+        ("GitHub, all", github),
+        *((name, cases[0].tools) for name, cases in load_toolsets().items()),
+        *(("BFCL", case.tools) for case in requests),
+    ]
 
 
 def _answer(tool: Tool, key: Json) -> Call | None:

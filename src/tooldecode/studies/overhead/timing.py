@@ -1,7 +1,6 @@
 """What a grammar costs, without a model: replay a call's tokens and time each step."""
 
 import math
-import os
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,7 +31,6 @@ T = TypeVar("T")
 GRAMMARS = ("stock", "custom", "llguidance")
 PREAMBLE = "Let me look that up for you."  # so that every reply has some free text
 REPEAT_SECONDS = 1.0  # anything slower stands far above the noise, and is timed once
-_THREADS = min(8, os.cpu_count() or 1)
 
 
 class _XGrammar:
@@ -40,14 +38,17 @@ class _XGrammar:
         self, build: Callable[..., xgr.StructuralTag], format: str, vocabulary: Vocabulary
     ) -> None:
         self._build = partial(build, format)
-        self._compiler = xgr.GrammarCompiler(vocabulary.info, max_threads=_THREADS)
+        self._compiler = xgr.GrammarCompiler(  # as vLLM makes it
+            vocabulary.info, max_threads=8, cache_enabled=True, cache_limit_bytes=512 << 20
+        )
         self._bitmask = xgr.allocate_token_bitmask(1, vocabulary.size)
 
     def build(self, tools: list[Tool]) -> str:
         return self._build(tools).model_dump_json()
 
     def compile(self, source: str) -> None:
-        self.matcher = xgr.GrammarMatcher(self._compiler.compile_structural_tag(source))
+        self.compiled = self._compiler.compile_structural_tag(source)
+        self.matcher = xgr.GrammarMatcher(self.compiled)
 
     def fill(self) -> None:
         self.matcher.fill_next_token_bitmask(self._bitmask)
@@ -65,6 +66,9 @@ class _Guidance:
     def compile(self, source: str) -> None:
         self._matcher = LLMatcher(self._tokenizer, source, log_level=0)
 
+    def compiled_well(self) -> bool:
+        return not self._matcher.is_error()
+
     def fill(self) -> None:
         fill_next_token_bitmask(self._matcher, self._bitmask)
 
@@ -72,7 +76,7 @@ class _Guidance:
         return self._matcher.consume_token(token)
 
 
-_ENGINES: dict[str, Callable[[str, Vocabulary], Any]] = {
+ENGINES: dict[str, Callable[[str, Vocabulary], Any]] = {
     "stock": partial(_XGrammar, stock_tag),
     "custom": partial(_XGrammar, structural_tag),
     "llguidance": _Guidance,
@@ -149,14 +153,14 @@ def _take_turns(
     turn = list(grammars)
     for _ in range(repeats):
         for grammar in list(turn):
-            engine = _ENGINES[grammar](format, vocabulary)
+            engine = ENGINES[grammar](format, vocabulary)
             start = perf_counter()
-            source, build = _timed(engine.build, sample.tools)
-            cold, cached = (_timed(engine.compile, source)[1] for _ in range(2))
+            source, build = timed(engine.build, sample.tools)
+            cold, cached = (timed(engine.compile, source)[1] for _ in range(2))
             rows = []
             for token, label in zip(tokens, labels, strict=True):
-                _, fill = _timed(engine.fill)
-                accepted, accept = _timed(engine.accept, token)
+                _, fill = timed(engine.fill)
+                accepted, accept = timed(engine.accept, token)
                 if not accepted:
                     raise _Refused(grammar)
                 rows.append(label | {"fill_us": fill * 1e6, "accept_us": accept * 1e6})
@@ -167,7 +171,7 @@ def _take_turns(
         turn.reverse()
 
 
-def _timed(work: Callable[..., T], *arguments: object) -> tuple[T, float]:
+def timed(work: Callable[..., T], *arguments: object) -> tuple[T, float]:
     start = perf_counter()
     result = work(*arguments)
     return result, perf_counter() - start
@@ -202,7 +206,7 @@ def time_batches(
                 chosen = draw.choices(range(places), k=size)
                 for grammar, pool in points.items():
                     matchers = [pool[index].fork() for index in chosen]
-                    _, fill = _timed(batch_matcher.batch_fill_next_token_bitmask, matchers, bitmask)
+                    _, fill = timed(batch_matcher.batch_fill_next_token_bitmask, matchers, bitmask)
                     start = clock(device)
                     xgr.apply_token_bitmask_inplace(logits, bitmask.to(device))
                     apply = clock(device) - start
@@ -219,7 +223,7 @@ def _matchers_along(
     grammar: str, format: str, vocabulary: Vocabulary, samples: Sequence[Sample]
 ) -> Iterator[xgr.GrammarMatcher]:
     """A matcher paused before each token of each sample's reply."""
-    engine = _ENGINES[grammar](format, vocabulary)
+    engine = ENGINES[grammar](format, vocabulary)
     for sample in samples:
         engine.compile(engine.build(sample.tools))
         for token in _reply_tokens(format, vocabulary, sample):
