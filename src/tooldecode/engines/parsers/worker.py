@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import pairwise
 from multiprocessing.connection import Connection
+from pkgutil import resolve_name
 from typing import Any
 
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
@@ -49,9 +50,7 @@ class Tokenizer:
 @lru_cache(maxsize=8)
 def prepare(name: str, tokenizer: Any, body: str) -> tuple[Any, Any]:
     if name.startswith("tooldecode_"):  # found on PYTHONPATH too, which has no entry points
-        from tooldecode.vllm_plugin import register
-
-        register()
+        resolve_name("tooldecode.vllm_plugin:register")()
     harmony = name.endswith(("openai", "harmony"))
     parser_type = ParserManager.get_parser(name, enable_auto_tools=True, is_harmony=harmony)
     request = ChatCompletionRequest(**json.loads(body))
