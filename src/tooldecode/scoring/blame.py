@@ -15,6 +15,7 @@ _CURES = {
     ("server", "error"): "Read the server's log. Resuming the run asks again.",
     ("server", "unparsed"): f"Start vLLM with --enable-auto-tool-choice. {_PARSER}",
     ("server", "empty"): f"The parser began a call and dropped it. {_PARSER}",
+    ("server", "misread"): "Serve with the plug-in's parser, or see `tooldecode audit`.",
     ("server", "leaked_marker"): f"{_PARSER} If it is, upgrade the server.",
     ("server", "disobeyed"): "The server ignores a field: `tooldecode qualify` shows which.",
     ("server", "repeated_id"): "Upgrade the server, or renumber the calls in the client.",
@@ -27,6 +28,7 @@ _CURES = {
 _PARTY_OF = {
     "truncated": "request",
     "empty": "unknown",
+    "misread": "server",
     "leaked_marker": "server",
     "disobeyed": "server",
     "repeated_id": "server",

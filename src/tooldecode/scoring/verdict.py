@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 from jsonschema.exceptions import SchemaError, ValidationError
@@ -15,7 +16,7 @@ from tooldecode.base.schemas import validator, violations
 from tooldecode.base.tools import declared_tools, name_of, parameters_of
 from tooldecode.base.types import Call, Case, Completion, Json, Tool, text_of, token_limit
 from tooldecode.runs.bfcl import CATEGORIES
-from tooldecode.scoring import markup
+from tooldecode.scoring import markup, misread
 from tooldecode.scoring.answers import matches, matches_as_bfcl
 from tooldecode.scoring.blame import blame_for_error, blame_for_failure
 
@@ -24,6 +25,7 @@ FAILURES = (
     "truncated",
     "unparsed",
     "empty",
+    "misread",
     "leaked_marker",
     "unknown_tool",
     "malformed",
@@ -79,6 +81,7 @@ def judge(case: Case, completion: Completion, max_tokens: int | None = None) -> 
 
     faults = [fault for _, fault, _ in checked if fault]
     faults += _lost_calls(said, unseen, functions, tools)
+    faults += _misread(completion, [call for call, _, _ in checked], tools, case.request)
     faults += _leaks(said, functions, calls, case.request)
     faults += _broken_rules(tool_calls_of(message), functions, case.request)
     if finished and not functions:
@@ -186,10 +189,33 @@ def _texts(completion: Completion) -> tuple[str, list[str]]:
     """What the user would read, and what else the model wrote: its reasoning, and the raw text."""
     message = message_of(completion)
     said = text_of(message)
-    unseen = [message.get("reasoning"), message.get("reasoning_content"), completion.text]
+    unseen = [message.get("reasoning"), message.get("reasoning_content"), _raw_text(completion)]
     if thought := _THOUGHT.match(said):  # the server has no reasoning parser
         said, unseen = said[thought.end() :], [thought[1], *unseen]
     return said, [str(text) for text in unseen if text]
+
+
+def _raw_text(completion: Completion) -> str | None:
+    tokens = tokens_used(completion, "completion_tokens")
+    return completion.text or misread.spelt_by_logprobs(_choice(completion), tokens)
+
+
+def _misread(
+    completion: Completion, received: list[Call | None], tools: list[Tool], request: Json
+) -> Iterator[Fault]:
+    """Only valid calls count: a parser that mends the model's slip has done no harm."""
+    differences = []
+    for written in misread.readings(_raw_text(completion) or "", tools):
+        if request.get("parallel_tool_calls") is False and len(received) == 1:
+            written = written[:1]  # the server was told to drop the rest
+        valid = [not _check(vars(call), tools)[1] for call in written]
+        if len(written) == len(received):
+            written, arrived = list(compress(written, valid)), list(compress(received, valid))
+            differences.append(misread.misreading(written, arrived))
+        elif sum(valid) > len(received) or all(valid):
+            differences.append(misread.misreading(written, received))
+    if differences and all(differences):  # formats share markers, and any one may be the model's
+        yield "misread", str(differences[0])
 
 
 def _lost_calls(
