@@ -13,12 +13,26 @@ settings.load_profile("seeded")
 # A background job starts with Ctrl-C ignored, and would pass that on to what the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Threads that outnumber the cores spin waiting for each other. Kernels and servers inherit this.
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // int(workers))))
+
 
 def pytest_addoption(parser):
     parser.addoption("--vllm", action="store_true", help="also run the tests that start vLLM")
 
 
 def pytest_collection_modifyitems(config, items):
+    # `./start test` hands out whole files in this order. The slowest start first, so that the
+    # quick ones even out the workers at the end.
+    served = {item.path for item in items if item.get_closest_marker("vllm")}
+    items.sort(
+        key=lambda item: (
+            item.path.name != "test_installed.py",
+            item.path not in served,
+            item.path.parent.name != "notebooks",
+        )
+    )
     if not config.getoption("--vllm"):
         for item in items:
             if item.get_closest_marker("vllm"):

@@ -51,7 +51,7 @@ def test_it_installs_once_and_again_when_the_dependencies_change(start):
     assert notebooks == "tooldecode notebooks 03 --profile tiny cpu"
     assert start() == ["tooldecode notebooks cpu"]
     assert start("test")[0].endswith("--editable .[test]")
-    assert start("test", "-x") == ["pytest -x"]
+    assert re.fullmatch("pytest -n 2 .* -x", *start("test", "-x"))
     (start.clone / "pyproject.toml").write_text("# changed")
     assert "pip install" in start("lab")[0]
 

@@ -43,12 +43,18 @@ def install(requirement, folder):
     return folder / "bin/tooldecode"
 
 
+def reuse_the_store(first, second):
+    """So that the model answers each request once."""
+    if (first / "data/runs").exists():
+        shutil.copytree(first / "data/runs", second / "data/runs")
+
+
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     for name in ("src", "notebooks", "data"):
-        own_runs = shutil.ignore_patterns("runs") if name == "data" else None
-        shutil.copytree(packaged(name), folder / name, ignore=own_runs)
+        generated = shutil.ignore_patterns("runs" if name == "data" else "__pycache__")
+        shutil.copytree(packaged(name), folder / name, ignore=generated)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(packaged(name), folder)
     return folder
@@ -131,7 +137,7 @@ def test_a_git_install_redraws_stored_runs_without_the_model(source, executed, t
 
     first, _ = executed("03_schema_accuracy")
     second = tmp_path / "second"
-    shutil.copytree(first / "data/runs", second / "data/runs")
+    reuse_the_store(first, second)
     no_model = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "no models")}
     run(from_git, "notebooks", "03_schema_accuracy", "--profile", "tiny", cwd=second, **no_model)
 
@@ -150,9 +156,7 @@ def test_a_git_install_redraws_stored_runs_without_the_model(source, executed, t
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_follows_its_second_parameters(from_wheel, executed, tmp_path, name):
     save_with_second_parameters(name, tmp_path)
-    first, _ = executed(name)
-    if (first / "data/runs").exists():
-        shutil.copytree(first / "data/runs", tmp_path / "data/runs")
+    reuse_the_store(executed(name)[0], tmp_path)
     run(from_wheel, "notebooks", name, "--profile", "tiny", cwd=tmp_path)
     cells = nbformat.read(tmp_path / f"figures/tiny/{name}.executed.ipynb", 4).cells
     shown = json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
@@ -160,7 +164,8 @@ def test_a_notebook_follows_its_second_parameters(from_wheel, executed, tmp_path
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_copy_of_a_released_notebook_runs_unchanged(from_wheel, tmp_path, path):
+def test_a_copy_of_a_released_notebook_runs_unchanged(from_wheel, executed, tmp_path, path):
+    reuse_the_store(executed(path.stem)[0], tmp_path)
     shutil.copy(path, tmp_path / "mine.ipynb")
     run(from_wheel, "notebooks", "mine.ipynb", "--profile", "tiny", cwd=tmp_path)
     assert list(tmp_path.glob(f"figures/tiny/{path.stem[:2]}_*.png"))

@@ -68,7 +68,7 @@ class Flaky:
         if number in self.broken:
             return refusal(500, "always")
         if number == 1501 and self.asked[number] == 1:
-            threading.Event().wait(4)  # past the client's time-out
+            threading.Event().wait(6)  # past the client's time-out
         return (self.asked[number] == 1 and self.fault(number, body)) or obliging(body)
 
     def fault(self, number, body):
@@ -103,7 +103,7 @@ def test_2000_requests_survive_faults_and_kill_9(tmp_path, capsys):
         assert main([*run, "--stream"]) == 2
         assert "other settings" in capsys.readouterr().err
 
-        assert main([*run, "--timeout", "3"]) == 1
+        assert main([*run, "--timeout", "5"]) == 1
         assert all(flaky.asked[number] == before[number] for number in stored)
         assert flaky.asked[1501] >= 2
         assert answered(out) == set(range(REQUESTS)) - flaky.broken
