@@ -32,8 +32,9 @@ def admits_text(schema, written):
 
 
 def findings(schema, format="kimi_k2", stock=False):
+    """What the tag itself falls short in, whatever a parser does afterwards."""
     found = audit(format, tools_of(holding(schema)), stock=stock, examples=False)
-    return {(finding.keyword, finding.effect) for finding in found}
+    return {(finding.keyword, finding.effect) for finding in found if finding.effect != "misread"}
 
 
 def rows_of(name):

@@ -9,6 +9,7 @@ from typing import Any
 from tooldecode.base.errors import InputError
 from tooldecode.base.types import BrokenCall, Call, Json, Reply, Tool
 from tooldecode.formats.outline import Outline
+from tooldecode.formats.parser_faults import ParserFaults
 from tooldecode.formats.turn import Scanner, read_turn
 from tooldecode.formats.values import dumps, json_type
 
@@ -26,6 +27,7 @@ class WireFormat(ABC):
     prompt_note: str  # how far `declare` and `results` have been verified
     # What vLLM's parsers delete or act on inside a string, beside the markers.
     reserved: tuple[str, ...] = ("</think>",)
+    parser_faults: ParserFaults = ParserFaults()  # noqa: RUF009
 
     @abstractmethod
     def declare(self, tools: Sequence[Tool]) -> str:

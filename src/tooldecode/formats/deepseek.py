@@ -8,6 +8,7 @@ from tooldecode.base.types import BrokenCall, Call, Tool
 from tooldecode.formats.arguments import Read, decode_call, json_span, read_head
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import Outline
+from tooldecode.formats.parser_faults import LONG_DELTAS, ParserFaults
 from tooldecode.formats.values import dumps
 
 # The bars are U+FF5C and the low lines U+2581: `|` and `_` look alike and are not markers.
@@ -82,6 +83,7 @@ DEEPSEEK_V3 = DeepSeekV3(
         section_end=CALLS_END,
     ),
     markers=MARKERS,
+    parser_faults=ParserFaults(standing=(LONG_DELTAS,)),
     eos=EOS,
     vocabulary="deepseek",
     prompt_note=NOTE,
@@ -99,6 +101,7 @@ DEEPSEEK_V31 = DeepSeekV31(
         section_end=CALLS_END,
     ),
     markers=MARKERS,
+    parser_faults=ParserFaults(standing=(LONG_DELTAS,)),
     eos=EOS,
     vocabulary="deepseek",
     prompt_note=NOTE,

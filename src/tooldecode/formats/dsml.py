@@ -9,10 +9,12 @@ from tooldecode.formats.arguments import Read, read_elements
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.deepseek import EOS
 from tooldecode.formats.outline import JSON_TYPES, Elements, Outline
+from tooldecode.formats.parser_faults import ParserFaults
 from tooldecode.formats.values import STRING, dumps
 
 MARKERS = ("<｜DSML｜", "</｜DSML｜")
 RESERVED = ("</think>", "<｜begin▁of▁sentence｜>", EOS)
+FAULTS = ParserFaults(retypes="always", drops_keys="^$", wrappers=("arguments", "input"))
 CHECKED = "Tested against deepseek-recipe, DeepSeek's own encoder"
 _SMALL_NUMBER = re.compile(rf"{STRING}|(\d)(?:\.(\d+))?e-0(\d)")
 
@@ -86,6 +88,7 @@ DEEPSEEK_V32 = DsmlV32(
     outline=_outline("function_calls"),
     markers=MARKERS,
     reserved=RESERVED,
+    parser_faults=FAULTS,
     eos=EOS,
     vocabulary="deepseek",
     prompt_note="Unverified: follows the copy of DeepSeek's encoder in vLLM",
@@ -97,6 +100,7 @@ DEEPSEEK_V4 = DsmlV4(
     outline=_outline("tool_calls", empty=""),
     markers=MARKERS,
     reserved=RESERVED,
+    parser_faults=FAULTS,
     eos=EOS,
     vocabulary="deepseek",
     prompt_note=CHECKED,
@@ -108,6 +112,7 @@ DEEPSEEK_V41 = Dsml(
     outline=_outline("calls", gap=" "),
     markers=MARKERS,
     reserved=RESERVED,
+    parser_faults=FAULTS,
     eos=EOS,
     vocabulary="deepseek",
     prompt_note=CHECKED,

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from tooldecode.base.tools import name_of, normalise_tools, parameters_of
 from tooldecode.base.types import Call, Tool
-from tooldecode.compiler.schema.gaps import Effect, Gap
+from tooldecode.compiler.schema.gaps import Effect, Gap, Harm
 from tooldecode.compiler.schema.nodes import Document
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat
 from tooldecode.grammar.calls import tool_grammar
+from tooldecode.grammar.misreads import Misread, misreads
 from tooldecode.grammar.stock_gaps import stock_gaps
 
 MAX_EXAMPLES = 40  # searched for in one audit; each takes some tens of milliseconds
@@ -30,6 +31,12 @@ _SUGGESTIONS = {
     "unevaluatedItems": "Use items.",
     "parameters": "Look for constraints that contradict each other, or endless required nesting.",
 }
+_MISREAD_SUGGESTIONS = {
+    "$ref": "Inline the definition, or serve with the plug-in.",
+    "name": "Rename the tool.",
+    "properties": "Rename the argument.",
+    "additionalProperties": "List every argument under the top-level properties.",
+}
 
 
 @dataclass(frozen=True)
@@ -37,30 +44,48 @@ class Finding:
     tool: str
     path: str  # JSON path, within the tool's parameters, of the subschema that has the keyword
     keyword: str
-    effect: Effect  # "leaks" invalid calls, "blocks" valid ones, or is "slow"
+    effect: Effect  # "leaks" invalid calls, "blocks" valid ones, is "slow", or they are "misread"
     detail: str
     suggestion: str
-    example: Call | None = None  # admitted though invalid, or refused though valid
+    example: Call | None = None  # admitted though invalid, or valid though refused or misread
+    harm: Harm = "medium"
+    change: str = ""  # what the parser makes of the example
 
 
 def audit(
-    format: str, tools: list[Tool], stock: bool = False, examples: bool = True
+    format: str,
+    tools: list[Tool],
+    stock: bool = False,
+    examples: bool = True,
+    plug_in: bool = False,
 ) -> list[Finding]:
     """The findings about our tag, or with `stock` about the one that vLLM applies.
 
-    Under our tag, a finished call can fail validation only at a keyword that is listed as leaking.
+    Under our tag, a finished call can fail validation only at a keyword that is listed as leaking,
+    and vLLM's parser changes it only where it is listed as misread. `plug_in` leaves out what the
+    plug-in cures.
     """
     wire = wire_format(format)
     findings: list[Finding] = []
     for tool in normalise_tools(tools):
-        ours = _distinct(tool_grammar(wire, tool).gaps)
-        for place, gap in (_distinct(_stock_gaps(wire, tool)) if stock else ours).items():
+        gaps = ours = tool_grammar(wire, tool).gaps
+        if stock:
+            gaps = _stock_gaps(wire, tool)
+        shared = _distinct(ours)
+        for place, gap in _distinct([*gaps, *misreads(wire, tool, plug_in and not stock)]).items():
             suggestion = _SUGGESTIONS.get(gap.keyword, "Simplify it, or check it in the tool.")
-            if stock and place not in ours:
-                suggestion = "Send tooldecode.structural_tag in place of the stock tag."
+            if gap.effect == "misread":
+                fallback = "State one plain type, or serve with the plug-in."
+                suggestion = _MISREAD_SUGGESTIONS.get(gap.keyword, fallback)
+            elif place not in shared:
+                suggestion = "Serve our tag in place of the stock tag."
             wanted = examples and gap.effect != "slow" and len(findings) < MAX_EXAMPLES
             example = _example(wire, tool, gap, stock) if wanted else None
-            findings.append(Finding(name_of(tool), *place, gap.detail, suggestion, example))
+            harm = "low" if gap.effect == "slow" else gap.harm
+            change = gap.change if isinstance(gap, Misread) else ""
+            findings.append(
+                Finding(name_of(tool), *place, gap.detail, suggestion, example, harm, change)
+            )
     return findings
 
 

@@ -21,6 +21,7 @@ from tooldecode.compiler.schema.nodes import Document
 from tooldecode.formats.base import WireFormat
 from tooldecode.grammar.calls import tool_grammar
 from tooldecode.grammar.check import admits
+from tooldecode.grammar.misreads import Misread
 
 TagOf = Callable[[str, list[Tool]], xgr.StructuralTag]
 
@@ -31,6 +32,8 @@ def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call 
     """Random calls, checked against the real tag and `jsonschema`, and the first made simpler."""
     name, schema = name_of(tool), parameters_of(tool)
     without = _changed(schema, gap, failing=False)
+    if isinstance(gap, Misread):
+        without, schema = schema, schema | {"allOf": [*schema.get("allOf", ()), gap.demand]}
 
     def admitted(arguments: Json, tag: xgr.StructuralTag) -> bool:
         return admits(tag, wire.name, Call(name, arguments))
@@ -38,6 +41,8 @@ def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call 
     def shows(arguments: Json) -> bool:
         """Only the gap's keyword is to blame: without it, tag and validator agree."""
         valid = validator(schema, formats=True).is_valid(arguments)
+        if isinstance(gap, Misread):
+            return valid and gap.spelled_in(arguments) and admitted(arguments, tag)
         if gap.effect == "blocks":
             return valid and not admitted(arguments, tag) and admitted(arguments, eased)
         otherwise_valid = validator(without, formats=True).is_valid(arguments)
@@ -45,7 +50,7 @@ def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call 
 
     try:
         tag, eased = tag_of(wire.name, [tool]), tag_of(wire.name, [tool_of(name, without)])
-        source = schema if gap.effect == "blocks" else _changed(schema, gap, failing=True)
+        source = _changed(schema, gap, failing=True) if gap.effect == "leaks" else schema
         candidates = _candidates(wire, name, source)
         found = next(filter(shows, [*candidates, *map(_repeating, candidates)]), None)
         return None if found is None else Call(name, _simplest(found, shows))

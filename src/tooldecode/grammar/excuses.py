@@ -1,12 +1,13 @@
-"""Whether the audit's warnings account for an invalid call: by keyword and by path."""
+"""Whether the audit's warnings account for an invalid or a changed call: by keyword and by path."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from itertools import zip_longest
 from typing import Any, cast
 
 from jsonschema import ValidationError
 
 from tooldecode.base.schemas import validator
-from tooldecode.base.types import Json
+from tooldecode.base.types import Call, Json
 from tooldecode.compiler.schema.nodes import Document, Node
 from tooldecode.grammar.audit import Finding
 
@@ -35,6 +36,43 @@ def unexcused(schema: Json, arguments: Json, warned: Collection[Place]) -> list[
         return any(all(map(excused, branch)) for branch in branches.values())
 
     return [error for error in errors if not excused(error)]
+
+
+def unannounced(schema: Json, sent: Call, received: Call, findings: Iterable[Finding]) -> list[str]:
+    """The paths at which a parser changed a call, and no `misread` finding said that it would."""
+    warned = {(f.path, f.keyword) for f in findings if f.effect == "misread"}
+    if ("$", "name") in warned:
+        return []
+    root = Document(schema, as_written=True).root
+    changed = [*_changes(root, sent.arguments, received.arguments)]
+    paths = {path for path, _ in warned}
+    return ["name"] * (sent.name != received.name) + [p for p in changed if p not in paths]
+
+
+def _changes(node: Node, sent: Any, received: Any) -> Iterator[str]:
+    """The innermost subschemas that hold a difference. Decimals are compared as doubles."""
+    schema = node.schema if isinstance(node.schema, dict) else {}
+    if _same(sent, received):
+        return
+    if isinstance(sent, dict) and isinstance(received, dict) and sent.keys() == received.keys():
+        for key in sent:
+            if key in schema.get("properties", ()):
+                yield from _changes(node.child("properties", key), sent[key], received[key])
+            elif not _same(sent[key], received[key]):
+                yield node.path
+    elif type(sent) is type(received) is list and isinstance(schema.get("items"), dict):
+        for pair in zip_longest(sent, received, fillvalue=()):
+            yield from _changes(node.child("items"), *pair)
+    else:
+        yield node.path
+
+
+def _same(sent: Any, received: Any) -> bool:
+    if isinstance(sent, dict) and isinstance(received, dict):
+        return sent.keys() == received.keys() and all(_same(sent[k], received[k]) for k in sent)
+    if isinstance(sent, list) and isinstance(received, list):
+        return len(sent) == len(received) and all(map(_same, sent, received))
+    return sent == received and isinstance(sent, bool) == isinstance(received, bool)
 
 
 def _trail(node: Node, steps: list[Any], error: ValidationError) -> set[Place]:

@@ -31,6 +31,19 @@ class Automaton:
                 return False
         return state in self.final
 
+    def shortest(self, fewest: int = 0, most: float = MAX_STATES) -> str | None:
+        """A text that matches and has a length in this range, if there is one."""
+        level = {0: ""}
+        for length in range(int(min(most, fewest + len(self.edges))) + 1):
+            if length >= fewest and (ends := self.final & level.keys()):
+                return level[min(ends)]
+            level = {
+                target: text + ("1" if "1" in chars else chr(chars.ranges[0][0]))
+                for state, text in level.items()
+                for chars, target in self.edges[state]
+            }
+        return None
+
     def __and__(self, other: "Automaton") -> "Automaton":
         if EVERYTHING in (self, other):
             return other if self == EVERYTHING else self

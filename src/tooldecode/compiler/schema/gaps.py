@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Effect = Literal["leaks", "blocks", "slow"]
+Effect = Literal["leaks", "blocks", "slow", "misread"]
+# high: ordinary, correct calls suffer. medium: it takes a slip of the model, or an unusual value.
+# low: it costs time or a spelling, or takes a value that is seldom meant.
+Harm = Literal["high", "medium", "low"]
 
 
 @dataclass(frozen=True)
@@ -14,3 +17,4 @@ class Gap:
     keyword: str
     effect: Effect
     detail: str
+    harm: Harm = "medium"

@@ -170,4 +170,7 @@ def of_scalars(values: list[Any], negated: bool) -> list[Shape]:
     shapes += [Null()] * ((None in values) != negated)
     if negated:
         return [Object(), Array(), Text(excluded=texts), Number(excluded=numbers), *shapes]
-    return [Text(values=texts)] * bool(texts) + [Number(values=numbers)] * bool(numbers) + shapes
+    # Beside strings, vLLM's parsers would take an integer that is spelled `1.0` for one.
+    whole = bool(texts) and all(isinstance(number, int) for number in numbers)
+    shapes = [Number(values=numbers, integer=whole)] * bool(numbers) + shapes
+    return [Text(values=texts)] * bool(texts) + shapes

@@ -1,0 +1,117 @@
+"""The client receives the call that the model wrote, or the audit said so beforehand."""
+
+import json
+import random
+
+import pytest
+from grammar.random_schemas import random_schema
+from grammar.tags import holding, rows_of, tools_of, turn
+
+from tooldecode import Call, accepts, audit, structural_tag, wire_format
+from tooldecode.base.schemas import validator
+from tooldecode.formats import FORMATS
+from tooldecode.grammar.excuses import unannounced
+
+CASES = rows_of("parser-cases.jsonl")
+STANDING = {"number": "double", "long_delta": "Do not stream", "special_token": "[PAD]"}
+STRING, INTEGER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
+RETYPING = [name for name in FORMATS if wire_format(name).parser_faults.retypes != "never"]
+
+
+def named(row):
+    return f"{row['format']}-{row['kind']}"
+
+
+def as_call(received):
+    return Call(received["name"], json.loads(received["arguments"]))
+
+
+def misread(format, tools, **options):
+    return [f for f in audit(format, tools, **options) if f.effect == "misread"]
+
+
+@pytest.mark.parametrize("stock", [False, True])
+@pytest.mark.parametrize("row", [r for r in CASES if r["kind"] not in STANDING], ids=named)
+def test_a_recorded_change_is_announced_at_its_place_and_a_control_is_not(row, stock):
+    found = misread(row["format"], row["tools"], stock=stock, examples=False)
+    if row["kind"] == "control":
+        # One schema is here twice: it arrives intact only when streamed.
+        assert all(f.detail.startswith("unstreamed") and row["delta_tokens"] for f in found)
+        return
+    schema, sent = row["tools"][0]["function"]["parameters"], Call(**row["sent"][0])
+    received = as_call(row["received"][0])
+    assert unannounced(schema, sent, received, [])
+    assert not unannounced(schema, sent, received, found)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "number"},
+        {"type": ["integer", "null"]},
+        {"type": ["string", "null"], "enum": ["open", "closed", None]},
+        {"anyOf": [STRING | {"format": "date"}, NULL]},
+        {"anyOf": [STRING | {"minLength": 5}, NULL]},
+        {"anyOf": [STRING | {"pattern": "^[a-z]+$"}, INTEGER]},
+        {"anyOf": [{"const": "auto"}, INTEGER]},
+        {"const": "2"},
+        {"anyOf": [holding({"const": 2}), NULL]},
+        {"type": "array"},
+        INTEGER | {"nullable": True},
+    ],
+)
+def test_a_schema_that_arrives_intact_gets_no_warning(schema):
+    assert not misread("deepseek_v4", tools_of(holding(schema)))
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword"),
+    [
+        (STRING | {"nullable": True}, "nullable"),
+        ({"anyOf": [STRING | {"pattern": "^[0-9a-f]{40}$"}, INTEGER]}, "anyOf"),
+        ({"oneOf": [{"const": 1}, {"const": 2}]}, "const"),
+        ({"exclusiveMinimum": 0, "exclusiveMaximum": 0.001}, "type"),
+    ],
+)
+def test_a_misread_names_its_cause_and_the_plug_in_cures_it(schema, keyword):
+    tools = tools_of(holding(schema))
+    assert [f.keyword for f in misread("deepseek_v4", tools)] == [keyword]
+    assert not misread("deepseek_v4", tools, plug_in=True) + misread("hermes", tools)
+
+
+def test_a_warning_excuses_only_its_own_place():
+    schema = {"type": "object", "properties": {"a": {}, "b": INTEGER}}
+    found, sent = audit("kimi_k2", tools_of(schema)), Call("f", {"a": 1, "b": 1})
+    assert unannounced(schema, sent, Call("f", {"a": "1", "b": True}), found) == ["$.properties.b"]
+    assert unannounced(schema, sent, Call("g", {"a": 1}), found) == ["name", "$"]
+
+
+VALUES = [2, 1, 0, 1.5, -3, 100, True, False, None, "a", "2", "007", "1.10", " 1", "NULL", "true"]
+VALUES += ["[]", '"a"', "{}", "", [], {}, [1, "1", None], ["a"], {"a": 1}, {"a": "1", "b": None}]
+
+
+@pytest.mark.vllm
+@pytest.mark.parametrize("format", RETYPING)
+def test_vllm_changes_each_example_and_nothing_unannounced(parsers, vocabulary_of, format):
+    rng, vocabulary, shown = random.Random(format), vocabulary_of(format), 0
+
+    def received(tools, arguments):
+        (call,) = parsers.receive(format, vocabulary, tools, turn(format, arguments)).calls
+        return as_call(call)
+
+    for _ in range(15):
+        value = random_schema(rng, 2, refer=True)
+        if rng.random() < 0.4:
+            value = {"anyOf": [value, random_schema(rng, 1, refer=True)]}
+        schema = holding(value) | {"$defs": {"shared": random_schema(rng, 1)}}
+        tools = tools_of(schema)
+        tag, found = structural_tag(format, tools), misread(format, tools)
+        for arguments in filter(validator(schema).is_valid, ({"value": v} for v in VALUES)):
+            if accepts(tag, turn(format, arguments)):
+                sent = Call("f", arguments)
+                assert not unannounced(schema, sent, received(tools, arguments), found), schema
+        for finding in filter(lambda finding: finding.example, found):
+            sent, shown = finding.example, shown + 1
+            changed = unannounced(schema, sent, received(tools, sent.arguments), [])
+            assert finding.path in changed, (schema, sent)
+    assert shown
