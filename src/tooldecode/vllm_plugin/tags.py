@@ -1,0 +1,91 @@
+"""The tag for a request: ours if we can build it, and otherwise the best that vLLM has."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Condition, Lock
+from typing import Any
+
+import xgrammar as xgr
+from cachetools import LRUCache, cached
+from vllm.logger import init_logger
+
+from tooldecode.base.errors import InputError
+from tooldecode.base.tools import declared_tools
+from tooldecode.base.types import Json, Tool
+from tooldecode.grammar.tag import structural_tag
+from tooldecode.vllm_plugin.hooks import CACHE_CHARACTERS, validate
+
+log = init_logger("vllm.tooldecode")  # vLLM prints only what is logged under its own name
+
+Stock = Callable[[bool], xgr.StructuralTag | None]  # vLLM's tag, with the schemas or without
+_one_build = Lock()  # several would only take the interpreter from the event loop
+
+
+@dataclass(frozen=True)
+class Served:
+    tag: xgr.StructuralTag | None
+    enforced: frozenset[str]  # the tools whose arguments our tag holds to their schemas
+    size: int
+
+
+def serve(format: str, request: Any, all_strict: bool, reasoning: bool, stock: Stock) -> Served:
+    choice = request.tool_choice
+    options = {
+        "tools": [_declared(tool, all_strict) for tool in _functions(request)],
+        "tool_choice": choice if isinstance(choice, str) else {"name": function_of(choice).name},
+        "parallel": request.parallel_tool_calls is not False,
+        "reasoning": reasoning,
+    }
+    return _built(format, json.dumps(options, default=str), stock)
+
+
+def function_of(tool: Any) -> Any:
+    """Chat Completions nests what the Responses API spells flat."""
+    return getattr(tool, "function", tool)
+
+
+def _functions(request: Any) -> list[Json]:
+    loaded = declared_tools({"messages": getattr(request, "messages", ())})
+    return [*(vars(function_of(tool)) for tool in request.tools), *(t["function"] for t in loaded)]
+
+
+def _declared(function: Json, all_strict: bool) -> Tool:
+    if function.get("type", "function") != "function":
+        return function
+    strict = all_strict or function.get("strict") is True
+    schema = function.get("parameters") if strict else {"type": "object"}
+    return {"name": function["name"], "parameters": schema, "strict": strict}
+
+
+# vLLM edits a tag only to limit it to one call, which is part of the key.
+@cached(
+    LRUCache(CACHE_CHARACTERS, lambda served: served.size),
+    key=lambda format, options, _: (format, options),
+    condition=Condition(),
+)
+def _built(format: str, options: str, stock: Stock) -> Served:
+    def checked(tag: xgr.StructuralTag | None, enforced: list[str]) -> Served:
+        text = json.dumps(tag.model_dump()) if tag else ""  # as vLLM will write it
+        if text:
+            validate(text)
+        return Served(tag, frozenset(enforced), len(options) + len(text))
+
+    try:
+        asked = json.loads(options)
+        if others := [tool["type"] for tool in asked["tools"] if "type" in tool]:
+            raise InputError(f"A tool is of type {others[0]!r}, not a function.")
+        with _one_build:
+            tag = structural_tag(format, **asked)
+        return checked(tag, [tool["name"] for tool in asked["tools"] if tool["strict"]])
+    except Exception as error:  # even a fault of ours must not fail the request
+        reason = " ".join(str(error).split())[:300] or type(error).__name__
+    for name, schemas in ("the stock tag", True), ("the stock tag, without schemas,", False):
+        try:
+            served = checked(stock(schemas), [])
+        except Exception:
+            continue
+        log.warning("tooldecode: serving %s for these tools. %s", name, reason)
+        return served
+    log.warning("tooldecode: serving no tag for these tools. %s", reason)
+    return checked(None, [])
