@@ -6,6 +6,7 @@ from pathlib import Path
 
 import deepseek_recipe as recipe
 import pytest
+from formats.known import tools_for
 
 from tooldecode import Call, wire_format
 from tooldecode.base.errors import InputError
@@ -46,7 +47,7 @@ def test_every_format_has_golden_calls():
 def test_golden_calls_render_exactly_and_parse_back(row):
     wire, calls = wire_format(row["format"]), [Call(**call) for call in row["calls"]]
     assert wire.render(calls) == row["wire"]
-    assert wire.parse(row["wire"]) == Reply(calls)
+    assert wire.parse(row["wire"]) == wire.parse(row["wire"], tools_for(calls)) == Reply(calls)
     assert has_marker(row["wire"])
 
 

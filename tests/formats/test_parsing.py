@@ -1,9 +1,9 @@
 """Parsing gives back what was rendered, and reports whatever else it meets."""
 
 import json
-import re
 
 import pytest
+from formats.known import tools_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,6 +14,7 @@ from tooldecode.formats import FORMATS, arguments, chat_message, has_marker
 
 ONE, TWO = Call("f", {"a": "x", "v": [1, "3.10"]}), Call("g.h-i", {"n": 1})
 ELEMENT_FORMATS = [name for name in FORMATS if wire_format(name).outline.elements]
+TYPED = [name for name in FORMATS if wire_format(name).typed]
 every_format = pytest.mark.parametrize("wire", [wire_format(name) for name in FORMATS], ids=FORMATS)
 
 
@@ -26,7 +27,7 @@ def pieces(wire):
     return [*parts, '"', "\\", "{", "}", "[", "\n", " ", "<", "3.10", "null", "```"]
 
 
-def json_objects(strings):
+def json_objects(keys, strings):
     scalars = (
         st.none() | st.booleans() | st.integers() | st.floats(allow_infinity=False, allow_nan=False)
     )
@@ -35,7 +36,7 @@ def json_objects(strings):
         lambda inner: st.lists(inner, max_size=3) | st.dictionaries(strings, inner, max_size=3),
         max_leaves=5,
     )
-    return st.dictionaries(st.text(max_size=6), values, max_size=3)
+    return st.dictionaries(keys, values, max_size=3)
 
 
 @every_format
@@ -44,8 +45,15 @@ def json_objects(strings):
 def test_any_turn_parses_back(wire, data):
     strings = st.text(max_size=8) | st.lists(st.sampled_from(pieces(wire)), max_size=3).map("".join)
     names = st.sampled_from(["f", "files.read", "a-b", "ns:tool", 'q"&amp;', "天气"])
+    keys = st.text(max_size=6) if wire.typed else st.sampled_from(["a", "b c", 'é"'])
+    given = json_objects(keys, strings)
     calls = data.draw(
-        st.lists(st.builds(Call, names, json_objects(strings)), min_size=1, max_size=2)
+        st.lists(
+            st.builds(Call, names, given),
+            min_size=1,
+            max_size=2,
+            unique_by=lambda call: id(call) if wire.typed else call.name,
+        )
     )
     reply = Reply(calls, *data.draw(st.tuples(*[st.sampled_from(["", "Let me see."])] * 2)))
     try:
@@ -53,9 +61,10 @@ def test_any_turn_parses_back(wire, data):
     except InputError:
         # Only a raw string that holds its own closing tag may be refused.
         values = [value for call in calls for value in call.arguments.values()]
-        assert any(isinstance(v, str) and wire.outline.elements.close in v for v in values)
+        raw = [str(v) for v in values if isinstance(v, str) or not wire.typed]
+        assert any(wire.outline.elements.close.strip() in text for text in raw)
         return
-    parsed = wire.parse(text + wire.eos)
+    parsed = wire.parse(text + wire.stop(reply), tools_for(calls))
     assert parsed == reply
     assert json.dumps([c.arguments for c in parsed.calls]) == json.dumps(
         [c.arguments for c in calls]
@@ -80,12 +89,13 @@ def test_damaged_text_never_raises_and_is_never_lost(wire, data):
 @every_format
 def test_a_cut_anywhere_is_reported_and_invents_nothing(wire):
     quoting = Call("f", {"text": [f"see {wire.render([Call('evil', {})])}"], "n": 12})
-    calls = [ONE, quoting, TWO]
+    calls = [ONE, quoting, TWO] if wire.typed else [ONE, TWO, ONE]
     text = wire.render(calls)
     starts = [len(wire.render(calls[:n])) - len(wire.outline.section_end) for n in (1, 2, 3)]
     for cut in range(len(wire.outline.trigger), len(text)):
         reply = wire.parse(text[:cut])
-        whole = sum(end <= cut for end in starts)
+        stop = wire.outline.call_end if wire.outline.preamble else ""  # which a server may drop
+        whole = sum(end <= cut or text[cut:end] == stop for end in starts)
         assert reply.calls == calls[:whole], text[:cut]
         assert {broken.problem for broken in reply.broken} <= {"truncated"}, text[:cut]
         if wire.scanner.opener in text[([0, *starts])[whole] : cut]:
@@ -141,7 +151,8 @@ def test_work_grows_linearly_with_hostile_text(wire, monkeypatch):
     call = wire.render([ONE])
     for cut in range(1, len(call), 3):
         for unit in (call[:cut], call[cut:], call[:cut] + '\\"', call[:cut] + call[cut + 1 :]):
-            assert 0 < work(unit * 40) <= 6 * work(unit * 10), unit
+            assert work(unit * 40) <= 6 * work(unit * 10), unit
+    assert work(call) > 0
 
 
 @every_format
@@ -150,12 +161,15 @@ def test_work_grows_linearly_with_hostile_text(wire, monkeypatch):
 )
 def test_a_value_that_is_not_json_reaches_the_client_raw(wire, value):
     reply = wire.parse(wire.render([Call("f", {"n": 777}), TWO]).replace("777", value))
+    if not wire.typed:
+        assert reply == Reply([Call("f", {"n": value}), TWO])
+        return
     assert reply.calls == [TWO]
     assert [(broken.problem, broken.name) for broken in reply.broken] == [("malformed", "f")]
     assert value in chat_message(reply)["tool_calls"][1]["function"]["arguments"]
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", TYPED)
 def test_an_unclosed_quote_does_not_swallow_the_next_call(name):
     wire = wire_format(name)
     reply = wire.parse(wire.render([ONE, TWO]).replace('"3.10"', '"3.10'))
@@ -178,8 +192,9 @@ def test_a_call_without_its_opener_is_reported(wire):
     assert has_marker(chat_message(reply)["content"])
 
 
-@every_format
-def test_reasoning(wire):
+@pytest.mark.parametrize("name", [name for name in FORMATS if name != "harmony"])
+def test_reasoning(name):
+    wire = wire_format(name)
     o, call, draft = wire.outline, wire.render([ONE]), wire.render([TWO])
     assert wire.parse(f"{o.think_begin}Hm.{call}") == Reply([ONE], "", "Hm.")
     assert wire.parse(f"Hm.{call}", reasoning=True) == Reply([ONE], "", "Hm.")
@@ -216,9 +231,7 @@ def test_raw_strings_that_hold_markup(name):
     harmless = Call("f", {"a": f"ends with {close} here{close}"})
     assert wire.parse(wire.render([harmless])) == Reply([harmless])
 
-    forged = (
-        "x" + wire.render_arguments({"a": "", "admin": "yes"}).partition(o.elements.before_value)[2]
-    )
+    forged = "x" + wire.render_arguments({"a": "HERE", "admin": "yes"}).partition("HERE")[2]
     with pytest.raises(InputError, match="cannot carry"):
         wire.render([Call("f", {"a": forged.rpartition(close)[0]})])
 
@@ -226,8 +239,12 @@ def test_raw_strings_that_hold_markup(name):
     for value in (f"x{close}{o.call_end} y", f"x{close}?{o.elements.before_key}"):
         reply = wire.parse(template.replace("HERE", value))
         assert (reply.calls, [broken.problem for broken in reply.broken]) == ([], ["ambiguous"])
-    twice = wire.parse(re.sub('"b"', '"a"', wire.render([Call("f", {"a": 1, "b": 2})])))
-    assert (twice.calls, [broken.problem for broken in twice.broken]) == ([], ["ambiguous"])
+
+
+@every_format
+def test_the_last_value_of_a_repeated_key_counts_as_on_a_server(wire):
+    twice = wire.render([Call("f", {"a": 1, "b": 2, "AGAIN": 3})]).replace("AGAIN", "a")
+    assert [call.arguments for call in wire.parse(twice).calls] == [{"a": 3, "b": 2}]
 
 
 @every_format

@@ -1,58 +1,21 @@
 """The real vocabularies, and the golden calls under our tag on them."""
 
-import json
 import os
-from pathlib import Path
 
 import huggingface_hub
 import pytest
+from formats.known import tools_for
 
 from tooldecode import structural_tag, wire_format
 from tooldecode.base.errors import InputError
-from tooldecode.base.types import Call, Reply
+from tooldecode.base.types import Call
 from tooldecode.display.tokens import chips
-from tooldecode.formats import FORMATS
-from tooldecode.grammar.check import accepts
 from tooldecode.grammar.vocab import VOCAB_DIR, load_vocabulary, vocabulary_for
 from tooldecode.studies.tags import step_through, stepper
 from tooldecode.studies.wire import own_prompt
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GOLDEN = (Path(__file__).parents[1] / "data" / "golden-calls.jsonl").read_text(encoding="utf-8")
 real = pytest.mark.skipif(not os.environ.get(VOCAB_DIR), reason=f"{VOCAB_DIR} is not set")
-
-
-def schema_of(value):
-    if isinstance(value, dict):
-        return {"type": "object", "properties": {key: schema_of(v) for key, v in value.items()}}
-    if isinstance(value, list):
-        return {"type": "array", "items": schema_of(value[0])}
-    kinds = {str: "string", bool: "boolean", int: "integer", float: "number"}
-    return {"type": kinds.get(type(value), "null")}
-
-
-def tools_for(calls):
-    schemas = {}
-    for call in calls:
-        schemas.setdefault(call.name, {}).update(call.arguments)
-    return [
-        {"type": "function", "function": {"name": name, "parameters": schema_of(arguments)}}
-        for name, arguments in schemas.items()
-    ]
-
-
-@pytest.mark.parametrize("tokenised", [False, pytest.param(True, marks=real)])
-@pytest.mark.parametrize("name", FORMATS)
-def test_golden_calls_pass_our_tag(name, tokenised):
-    wire = wire_format(name)
-    rows = [row for row in map(json.loads, GOLDEN.splitlines()) if row["format"] == name]
-    turns = [[Call(**call) for call in row["calls"]] for row in rows]
-    tag = structural_tag(name, tools_for([call for calls in turns for call in calls]))
-    vocabulary = load_vocabulary(wire.vocabulary or "kimi") if tokenised else None
-    for row, calls in zip(rows, turns, strict=True):
-        assert accepts(tag, row["wire"], vocabulary), row["wire"]
-        assert accepts(tag, wire.render_turn(Reply(calls, "One moment.")), vocabulary)
-    assert not accepts(tag, rows[0]["wire"].replace("city", "town"), vocabulary)
 
 
 @real
@@ -62,6 +25,7 @@ def test_golden_calls_pass_our_tag(name, tokenised):
         ("kimi", 163840, 163586, "<|tool_call_begin|>get_weather", [163597, 618, 21055, 2800]),
         ("kimi-k3", 163840, 163586, "<|close|>think<|sep|>", [163588, 39964, 163589]),
         ("deepseek", 129280, 1, "<｜tool▁sep｜>｜DSML｜</think>", [128814, 128825, 128822]),
+        ("harmony", 201089, 200002, "<|channel|>final<|call|>", [200005, 17196, 200012]),
     ],
 )
 def test_markers_are_their_own_tokens(name, size, stop, text, ids):

@@ -28,7 +28,7 @@ def check_promise(seed, format):
     for _ in range(15 if live else 0):
         outline = wire.outline
         text = outline.section_begin + sample_text(live, rng, 60) + outline.section_end
-        reply = wire.parse(text)
+        reply = wire.parse(text, tools)
         assert accepts(tag, text), (schema, text)
         assert len(reply.calls) == 1 and not reply.broken, (schema, text)
         assert not unexcused(schema, reply.calls[0].arguments, leaks), (schema, text)
@@ -36,7 +36,9 @@ def check_promise(seed, format):
     verdicts = []
     for _ in range(40):
         arguments = {"value": random_value(rng)}
-        admitted, valid = accepts(tag, turn(format, arguments)), judge.is_valid(arguments)
+        text = turn(format, arguments)
+        arguments = wire.parse(text, tools).calls[0].arguments  # `2` may be read as "2"
+        admitted, valid = accepts(tag, text), judge.is_valid(arguments)
         assert not (admitted and unexcused(schema, arguments, leaks)), (schema, arguments)
         assert admitted or not valid or blocks or is_documented(schema, arguments), (
             schema,

@@ -52,6 +52,7 @@ def test_golden_calls_pass_as_text(format, level, tool_choice):
 def test_golden_calls_pass_token_by_token(format, vocabulary_of):
     tools, texts = golden(format)
     tag = structural_tag(format, tools)
+    texts = [text for text in texts if text.count("<|call|>") < 2]  # it stops the model
     assert [text for text in texts if not accepts(tag, text, vocabulary_of(format))] == []
 
 
@@ -80,7 +81,8 @@ def test_parallel_calls_can_be_switched_off(format):
 @pytest.mark.parametrize("tool_choice", ["auto", "required"])
 def test_reasoning_must_end_before_a_call(format, tool_choice):
     assert admitted(format, F, thought="Is 1 < 2?", reasoning=True, tool_choice=tool_choice)
-    assert not admitted(format, F, reasoning=True, tool_choice=tool_choice)
+    # Only gpt-oss chooses for itself whether to reason.
+    assert admitted(format, F, reasoning=True, tool_choice=tool_choice) == (format == "harmony")
 
 
 @every_format

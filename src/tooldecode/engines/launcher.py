@@ -25,6 +25,7 @@ from tooldecode.engines import leash
 from tooldecode.engines.base import Target
 from tooldecode.engines.settings import TEMPLATE_FILE, VllmSettings
 from tooldecode.engines.standin import chat_template
+from tooldecode.formats import wire_format
 
 HOST = "127.0.0.1"
 SERVE = ["-m", "vllm.entrypoints.cli.main", "serve"]
@@ -60,9 +61,10 @@ def arguments(target: Target, settings: VllmSettings) -> list[str]:
                 f"[vllm] flags cannot set {flag.split('=')[0]}: the launcher keeps its server "
                 "private. For a server of your own, use an endpoint profile."
             )
+    parser = target.format and wire_format(target.format).parser
     options = {
         "--revision": target.revision,
-        "--tool-call-parser": settings.tool_parser or target.format,
+        "--tool-call-parser": settings.tool_parser or parser,
         "--reasoning-parser": settings.reasoning_parser,
         "--tool-strict-level": settings.strict_level,
         "--speculative-config": settings.speculation and json.dumps(settings.speculation),

@@ -2,7 +2,7 @@
 
 from tooldecode.base.errors import unknown
 from tooldecode.base.types import Message, Reply
-from tooldecode.formats import deepseek, dsml, hermes, kimi
+from tooldecode.formats import deepseek, dsml, glm, harmony, hermes, kimi, qwen
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.values import dumps
 
@@ -15,15 +15,19 @@ _REGISTRY: tuple[WireFormat, ...] = (
     dsml.DEEPSEEK_V4,
     dsml.DEEPSEEK_V41,
     hermes.HERMES,
+    qwen.QWEN_XML,
+    glm.GLM,
+    harmony.HARMONY,
 )
 FORMATS = tuple(wire.name for wire in _REGISTRY)
+_BY_NAME = {name: wire for wire in _REGISTRY for name in (wire.name, *wire.aliases)}
 
 
 def wire_format(name: str) -> WireFormat:
-    """The format that vLLM's `--tool-call-parser` knows by this name."""
-    if name not in FORMATS:
-        raise unknown("wire format", str(name), FORMATS)
-    return _REGISTRY[FORMATS.index(name)]
+    """The format of this name, ours or that of vLLM's `--tool-call-parser`."""
+    if not isinstance(name, str) or name not in _BY_NAME:
+        raise unknown("wire format", str(name), _BY_NAME)
+    return _BY_NAME[name]
 
 
 def has_marker(text: str) -> bool:

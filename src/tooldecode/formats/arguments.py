@@ -43,32 +43,39 @@ def read_head(scanner: Scanner, text: str, start: int, until: str) -> tuple[str,
 
 
 def read_elements(scanner: Scanner, text: str, start: int) -> Read:
-    """A call whose arguments are elements. A raw string ends where the next element begins."""
+    """A call whose arguments are elements. A raw string ends where the next element begins.
+
+    As in JSON and in vLLM, the last value of a repeated key counts.
+    """
     o, element = scanner.outline, scanner.outline.elements
     assert element is not None
     call_head, element_head, string_end, value_end = _patterns(scanner)
     head = call_head.match(text, start)
-    if head is None or not head["name"]:
+    if head is None or not head["name"].strip():
         return scanner.unreadable(text, start, start + 1, "the call does not name a tool")
-    name, position = o.unescape(head["name"]), head.end()
+    clean = o.unescape if element.typed else str.strip
+    name, position = clean(head["name"]), head.end()
+    mark = element.close.lstrip()
+    framing = element.close.removesuffix(mark)
     arguments: Json = {}
     doubt = None
     while not text.startswith(scanner.closer, position):
         found = element_head.match(text, position)
         if found is None:
+            if not (o.before_arguments or arguments):  # nothing has shown that it was a name
+                return scanner.unreadable(text, start, position, "the call does not name a tool")
             return scanner.unreadable(text, start, position, "expected an argument", name)
-        key, at = o.unescape(found["key"]), found.end()
-        if key in arguments:
-            doubt = f"the argument {key!r} is given twice"
+        key, at = clean(found["key"]), found.end()
         if found["label"] == element.labels["string"]:
             close = string_end.search(text, at)
             if close is None:
-                if text.find(scanner.section_end, at) < 0:
+                if text.find(scanner.section_end or scanner.closer, at) < 0:
                     return cut_off(text, start, name)
                 detail = f"the argument {key!r} or its call is never closed"
                 return BrokenCall(text[start:], "unparsed", detail, name), len(text)
-            arguments[key] = raw = text[at : close.start()]
-            if element.close in raw and (element.before_key in raw or scanner.opener in raw):
+            raw = text[at : close.start()]
+            arguments[key] = raw.removeprefix(framing).removesuffix(framing)
+            if mark in raw and (element.before_key in raw or scanner.opener in raw):
                 doubt = f"it is ambiguous where the string {key!r} ends"
         else:
             close = value_end.match(text, json_end(text, at))
@@ -89,7 +96,7 @@ def read_elements(scanner: Scanner, text: str, start: int) -> Read:
     end = position + len(scanner.closer)
     # A closing tag with nothing to close: one of the strings may have gone on past this point.
     following = scanner.landmark.search(text, end)
-    if following and text.startswith(element.close, following.start()):
+    if following and text.startswith(mark, following.start()):
         doubt = "it is ambiguous where the call ends"
         end, _ = scanner.give_up(text, following.start())
     if doubt:
@@ -118,11 +125,15 @@ def _patterns(scanner: Scanner) -> tuple[re.Pattern[str], ...]:
     e = re.escape
     word = rf"(?:(?!{scanner.marker.pattern}).)*?"  # never past a marker, so never quadratic
     index = rf'(?:{e(o.before_index)}[^"<]*+)?' if o.before_index else ""
+    name = word if element.typed else r"\s*+[^<>{(\s]*+\s*+"  # or Hermes's JSON would pass for one
+    name_end = e(o.before_arguments.strip())
+    label = r"(?P<label>\w++)" if element.typed else r"(?P<label>)" + r"\s*+" * bool(element.gap)
+    close = e(element.close.lstrip())
     patterns = (
-        rf"{e(o.before_name)}(?P<name>{word}){index}{e(o.before_arguments.strip())}\s*+",
+        rf"{e(o.before_name)}(?P<name>{name}){index}{name_end}\s*+",
         rf"{e(element.before_key)}(?P<key>{word})"
-        rf"{e(element.before_label)}(?P<label>\w++){e(element.before_value)}",
-        rf"{e(element.close)}\s*+(?={e(element.before_key)}|{e(scanner.closer)})",
-        rf"{e(element.close)}\s*+",
+        rf"{e(element.before_label.rstrip())}{label}{e(element.before_value)}",
+        rf"{close}\s*+(?={e(element.before_key)}|{e(scanner.closer)})",
+        rf"{close}\s*+",
     )
     return tuple(re.compile(pattern, re.DOTALL) for pattern in patterns)

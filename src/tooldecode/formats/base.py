@@ -1,8 +1,9 @@
 """What every wire format does, given its outline."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,8 @@ from tooldecode.base.errors import InputError
 from tooldecode.base.types import BrokenCall, Call, Json, Reply, Tool
 from tooldecode.formats.outline import Outline
 from tooldecode.formats.parser_faults import ParserFaults
-from tooldecode.formats.turn import Scanner, read_turn
+from tooldecode.formats.turn import Piece, Scanner, cut_up, read_turn
+from tooldecode.formats.untyped import with_types
 from tooldecode.formats.values import dumps, json_type
 
 
@@ -18,7 +20,7 @@ from tooldecode.formats.values import dumps, json_type
 class WireFormat(ABC):
     """How one family of models writes tool calls, and how it is told about tools and results."""
 
-    name: str  # vLLM's --tool-call-parser
+    name: str
     models: str
     outline: Outline
     markers: tuple[str, ...]  # the strings that a parser takes for structure
@@ -28,6 +30,18 @@ class WireFormat(ABC):
     # What vLLM's parsers delete or act on inside a string, beside the markers.
     reserved: tuple[str, ...] = ("</think>",)
     parser_faults: ParserFaults = ParserFaults()  # noqa: RUF009
+    aliases: tuple[str, ...] = ()  # vLLM's names for its parser, where they are not `name`
+    builtin: str = ""  # XGrammar's name for its tag
+
+    @property
+    def parser(self) -> str:
+        """vLLM's --tool-call-parser."""
+        return (*self.aliases, self.name)[0]
+
+    @property
+    def typed(self) -> bool:
+        """Whether a call can be read without its tool."""
+        return self.outline.elements is None or self.outline.elements.typed
 
     @abstractmethod
     def declare(self, tools: Sequence[Tool]) -> str:
@@ -39,7 +53,10 @@ class WireFormat(ABC):
 
     @abstractmethod
     def read_call(self, text: str, start: int) -> tuple[Call | BrokenCall, int]:
-        """The call whose opening marker is at `start`, and where it ends."""
+        """The call whose opening marker is at `start`, and where it ends.
+
+        Where the wire is not `typed`, every value is still its text.
+        """
 
     @cached_property
     def scanner(self) -> Scanner:
@@ -48,7 +65,9 @@ class WireFormat(ABC):
     def opener(self) -> str:
         """The start of a call, before anything that a model could get wrong."""
         head = self.outline.before_name
-        return head.rpartition(" ")[0] if self.outline.elements else head[: head.index(">") + 1]
+        if self.outline.elements:
+            return head.rpartition(" ")[0] or head
+        return head[: head.index(">") + 1]
 
     def fragments(self) -> tuple[str, ...]:
         """Strings that occur only as part of a call."""
@@ -68,11 +87,13 @@ class WireFormat(ABC):
         written = (
             f"{element.before_key}{self.outline.escape(key)}"
             f"{element.before_label}{element.labels[json_type(value)]}{element.before_value}"
-            f"{value if isinstance(value, str) else self.render_value(value)}"
-            f"{element.close}{element.after}"
+            f"{self._raw(value)}{element.close}{element.after}"
             for key, value in arguments.items()
         )
         return "".join(written) or element.empty
+
+    def _raw(self, value: Any) -> str:
+        return value if isinstance(value, str) else self.render_value(value)
 
     def render(self, calls: Sequence[Call], first_index: int | None = None) -> str:
         """The calls from first marker to last. `first_index` continues a conversation's count."""
@@ -88,8 +109,11 @@ class WireFormat(ABC):
         number = f"{o.before_index}{index}" if o.before_index else ""
         problem = f"{self.name} cannot carry this call to {call.name!r}"
         try:
-            meant = call.name, dumps(call.arguments)
-            arguments = self.render_arguments(call.arguments)
+            given = call.arguments
+            carried = given if self.typed else {k: self._raw(v) for k, v in given.items()}
+            meant = call.name, dumps(carried)
+            json.dumps(given, allow_nan=False)
+            arguments = self.render_arguments(given)
         except (TypeError, ValueError, AttributeError, RecursionError) as error:
             raise InputError(f"{problem}: its arguments are not a JSON object ({error}).") from None
         text = f"{o.before_name}{o.escape(call.name)}{number}{o.before_arguments}"
@@ -103,7 +127,7 @@ class WireFormat(ABC):
         return text
 
     def render_turn(self, reply: Reply, first_index: int | None = None) -> str:
-        """All that the model writes between the prompt and `eos`."""
+        """All that the model writes between the prompt and its `stop` token."""
         o = self.outline
         thought = ""
         if reply.reasoning:
@@ -112,13 +136,24 @@ class WireFormat(ABC):
         calls = o.lead + self.render(reply.calls, first_index) if reply.calls else ""
         return thought + reply.content + o.text_end + calls + o.turn_end
 
+    def stop(self, reply: Reply) -> str:
+        """The token that ends this turn."""
+        return self.eos
+
+    def pieces(self, text: str) -> Iterator[Piece]:
+        """The free text and the calls, with their places."""
+        return cut_up(text, self.scanner, self.read_call)
+
     def parse(
         self, text: str, tools: Sequence[Tool] | None = None, reasoning: bool = False
     ) -> Reply:
         """Read a model's turn. Never raises: what is not exactly one call goes in `.broken`.
 
-        `reasoning` says that the prompt has already opened the reasoning block. `tools` changes
-        nothing: the wire alone gives each value's type, and a call to an undeclared tool is still
-        returned, for the caller to judge.
+        `reasoning` says that the prompt has already opened the reasoning block. `tools` gives
+        each value's type where the wire does not. A call to an undeclared tool is still returned,
+        for the caller to judge.
         """
-        return read_turn(text.removesuffix(self.eos), self.scanner, self.read_call, reasoning)
+        reply = read_turn(text.removesuffix(self.eos), self.scanner, self.read_call, reasoning)
+        if self.typed:
+            return reply
+        return replace(reply, calls=[with_types(call, tools or ()) for call in reply.calls])

@@ -84,6 +84,7 @@ class DsmlV4(Dsml):
 
 DEEPSEEK_V32 = DsmlV32(
     name="deepseek_v32",
+    builtin="deepseek_v3_2",
     models="DeepSeek V3.2",
     outline=_outline("function_calls"),
     markers=MARKERS,
@@ -96,6 +97,7 @@ DEEPSEEK_V32 = DsmlV32(
 
 DEEPSEEK_V4 = DsmlV4(
     name="deepseek_v4",
+    builtin="deepseek_v4",
     models="DeepSeek V4-Pro, V4-Flash",
     outline=_outline("tool_calls", empty=""),
     markers=MARKERS,
@@ -108,6 +110,7 @@ DEEPSEEK_V4 = DsmlV4(
 
 DEEPSEEK_V41 = Dsml(
     name="deepseek_v41",
+    builtin="deepseek_v4_1",
     models="DeepSeek V4.1-Flash",
     outline=_outline("calls", gap=" "),
     markers=MARKERS,

@@ -92,6 +92,7 @@ class KimiK3(WireFormat):
 
 KIMI_K2 = KimiK2(
     name="kimi_k2",
+    builtin="kimi",
     models="Kimi K2, K2-Thinking, K2.5, K2.6",
     outline=Outline(
         trigger="<|tool_calls_section_begin|>",
@@ -118,6 +119,7 @@ KIMI_K2 = KimiK2(
 
 KIMI_K3 = KimiK3(
     name="kimi_k3",
+    builtin="kimi_k3",
     models="Kimi K3",
     outline=Outline(
         trigger="<|open|>tools<|sep|>",

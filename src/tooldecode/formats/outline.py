@@ -1,8 +1,10 @@
 """The literal pieces of a wire format. The renderer, the parser and the tag all read these."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 JSON_TYPES = ("string", "number", "boolean", "null", "object", "array")
+UNLABELLED = dict.fromkeys(JSON_TYPES, "")
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,20 @@ class Elements:
     labels: dict[str, str]  # for each of JSON_TYPES
     after: str = ""
     empty: str = ""  # stands in for the elements of a call that has none
+    gap: str = ""  # what an older template writes between two markers
+    booleans: tuple[str, ...] = ()  # a second spelling of false and true
+
+    @property
+    def typed(self) -> bool:
+        """Whether the wire gives a value's type. If not, `2` and `"2"` are the same bytes."""
+        return self.labels != UNLABELLED
+
+
+class Header(NamedTuple):
+    """Ways to write what surrounds a tool's name. Any `before` goes with any `after`."""
+
+    before: tuple[str, ...]
+    after: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -48,6 +64,10 @@ class Outline:
     text_begin: str = ""  # with reasoning off, the prompt supplies it
     text_end: str = ""
     turn_end: str = ""
+    headers: tuple[Header, ...] = ()  # where `before_name` and `before_arguments` vary
+    # Set where reasoning, text and calls are messages of their own, with `separator` between.
+    # This opens the text before a call. `call_end` is then a stop token, which a server drops.
+    preamble: str = ""
 
     def escape(self, name: str) -> str:
         for plain, escaped in self.escapes:

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat
-from tooldecode.formats.turn import any_of, cut_up
+from tooldecode.formats.turn import any_of
 
 PHASES = ("free text", "markers", "name", "keys", "values")
 Span = tuple[int, int, str]
@@ -35,7 +35,7 @@ def _spans(wire: WireFormat, text: str) -> Iterator[Span]:
     o = wire.outline
     frames = [o.think_begin, o.think_end, o.text_begin, o.text_end, o.turn_end, wire.eos]
     frame = re.compile(any_of(frames))
-    for value, start, end in cut_up(text, wire.scanner, wire.read_call):
+    for value, start, end in wire.pieces(text):
         if isinstance(value, str):
             yield start, end, "free text"
             yield from ((*found.span(), "markers") for found in frame.finditer(text, start, end))
@@ -49,26 +49,30 @@ def _call_spans(wire: WireFormat, call: str) -> Iterator[Span]:
     ends = any_of([o.before_index, o.before_arguments, *wire.markers])
     if not (head := re.match(rf"{e(o.before_name)}(.*?)(?={ends}|\Z)", call, re.DOTALL)):
         # A misspelt head still has its arguments labelled.
-        head = re.match(rf"{e(wire.scanner.opener)}([^<{{]*)", call)
+        head = re.search(rf"{e(wire.scanner.opener)}\s*([^<{{\s]*)", call)
     if head is None:
         return
     yield *head.span(1), "name"
-    at = call.find(o.before_arguments, head.end())
-    start = at + len(o.before_arguments) if at >= 0 else head.end()
+    if (at := call.find(o.before_arguments, head.end())) >= 0:
+        start = at + len(o.before_arguments)
+    else:
+        start = head.end() if o.elements else max(head.end(), call.find("{"))
     closer = o.call_end if call.endswith(o.call_end) else wire.scanner.closer
-    end = max(start, len(call.removesuffix(closer)))
+    end = max(start, len(call.removesuffix(closer).removesuffix(wire.eos)))
     if o.elements is None:
         yield from _json_spans(call, start, end)
         return
     tags = o.elements
+    label = r"\w*+" if tags.typed else ""
     element = re.compile(
-        rf"{e(tags.before_key)}(?P<key>.*?)(?:\Z|{e(tags.before_label)}(?P<label>\w*+)"
+        rf"{e(tags.before_key)}(?P<key>.*?)(?:\Z|{e(tags.before_label)}(?P<label>{label})"
         rf"(?:{e(tags.before_value)}(?P<value>.*?)(?:{e(tags.close)}|\Z))?)",
         re.DOTALL,
     )
     for found in element.finditer(call, start, end):
         yield *found.span("key"), "keys"
-        if found["value"] and found["label"] == tags.labels["string"]:
+        is_json = not tags.typed and (found["value"] or "").startswith(("{", "["))
+        if found["value"] and found["label"] == tags.labels["string"] and not is_json:
             yield *found.span("value"), "values"
         elif found["value"]:
             yield from _json_spans(call, *found.span("value"))

@@ -1,6 +1,8 @@
-"""Tools as Kimi K2.5 and K2.6 see them: TypeScript types, with the parameters reordered."""
+"""Tools as TypeScript types: for Kimi K2.5 and K2.6, which reorder the parameters, and gpt-oss."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tooldecode.base.types import Json, Tool
@@ -86,3 +88,23 @@ def _type(schema: Any, indent: str) -> str:
         case str(kind):
             return "number" if kind == "integer" else kind
     raise _NoTypeScript
+
+
+def declare_functions(tools: Sequence[Tool]) -> str:
+    """Harmony's listing: the caller's order, and a parameter's description but not its limits."""
+    written = []
+    for function in (tool.get("function", tool) for tool in tools):
+        schema, fields = function.get("parameters") or {}, ""
+        for key, value in (schema.get("properties") or {}).items():
+            kind = "any"
+            with suppress(_NoTypeScript):
+                kind = re.sub(r"^Array<(\w+)>$", r"\1[]", _type(value, ""))
+            about = value if isinstance(value, dict) else {}
+            optional = "" if key in schema.get("required", []) else "?"
+            fields += _comments({"description": about.get("description", "")}, "")
+            fields += f"{key}{optional}: {kind},\n"
+        parameters = f"_: {{\n{fields}}}" if schema else ""
+        written.append(
+            f"{_comments(function, '')}type {function['name']} = ({parameters}) => any;\n\n"
+        )
+    return f"## functions\n\nnamespace functions {{\n\n{''.join(written)}}} // namespace functions"

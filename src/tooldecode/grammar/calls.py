@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.tools import name_of, parameters_of
-from tooldecode.base.types import Tool
+from tooldecode.base.types import Call, Tool
 from tooldecode.compiler.ebnf.elements import arguments_rule
 from tooldecode.compiler.ebnf.numbers import digits
 from tooldecode.compiler.ebnf.rules import Rule, Rules, Way
@@ -12,6 +12,7 @@ from tooldecode.compiler.ebnf.values import Values
 from tooldecode.compiler.schema.gaps import Gap
 from tooldecode.compiler.schema.nodes import Document, Term
 from tooldecode.formats.base import WireFormat
+from tooldecode.formats.outline import Header
 
 MAX_INDEX_DIGITS = 5
 
@@ -42,6 +43,7 @@ class Calls:
         try:
             if any(marker in name for marker in self.wire.markers) or not name.isprintable():
                 raise InputError(f"{self.wire.name} cannot write this name.")
+            self.wire.render([Call(name, {})])  # raises if the name would be read as another
             terms = (Term(Document(parameters_of(tool)).root),) if self.check_arguments else ()
             self.values.analysis.restart_count()
             arguments = arguments_rule(self.values, terms)
@@ -56,11 +58,23 @@ class Calls:
     def text(self, tools: list[Tool], many: bool) -> str:
         """The EBNF of what follows the marker that opens the calls. Empty if none can be made."""
         rules, outline = self.rules, self.wire.outline
-        named = rules.add(*(way for tool in tools for way in rules.ways[self.call(tool)]))
-        first = outline.before_name.removeprefix("" if outline.section_begin else outline.trigger)
-        another = rules.add((outline.separator + outline.before_name, named))
+        calls = [way for tool in tools for way in rules.ways[self.call(tool)]]
+        if outline.headers:  # harmony, whose grammar starts with the header and omits `call_end`
+            first, between = "", outline.call_end + outline.separator
+            named = rules.add(*(way for h in outline.headers for way in self._headed(h, calls)))
+        else:
+            opened = "" if outline.section_begin else outline.trigger
+            first = outline.before_name.removeprefix(opened)
+            between, named = outline.separator + outline.before_name, rules.add(*calls)
+        gap = outline.elements.gap if outline.elements else ""
+        another = rules.add((between, named), (gap + between, named))
         more = rules.up_to(another, float("inf")) if many else ""
         return rules.text(rules.live(rules.add((first, named, more))))
+
+    def _headed(self, header: Header, calls: list[Way]) -> list[Way]:
+        after = self.rules.shared(*((text,) for text in header.after))
+        named = self.rules.add(*((name, after, *rest) for name, _, *rest in calls))
+        return [(before, named) for before in header.before]
 
 
 def tool_grammar(wire: WireFormat, tool: Tool) -> ToolGrammar:

@@ -28,7 +28,9 @@ def accepts(tag: Tag, text: str, vocabulary: "Vocabulary | None" = None) -> bool
     if vocabulary is None:
         matcher = _matcher(tag, None)
         return matcher.accept_string(text.encode(errors="surrogatepass")) and matcher.is_completed()
-    tokens = [*vocabulary.encode(text), vocabulary.stop_token]
+    tokens = vocabulary.encode(text)
+    if not set(tokens[-1:]) & set(vocabulary.info.stop_token_ids):  # harmony's `<|call|>` is one
+        tokens = [*tokens, vocabulary.stop_token]
     return all(mask[token] for token, mask in masks(tag, tokens, vocabulary))
 
 

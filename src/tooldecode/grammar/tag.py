@@ -6,10 +6,12 @@ from xgrammar import structural_tag as parts
 from tooldecode.base.errors import InputError
 from tooldecode.base.tools import name_of, normalise_tools, parameters_of
 from tooldecode.base.types import Json, Tool
-from tooldecode.compiler.ebnf.spelling import marker_stems
 from tooldecode.formats import wire_format
+from tooldecode.formats.base import WireFormat
 from tooldecode.grammar.calls import Calls
 from tooldecode.grammar.options import ToolChoice, check_level, resolve_choice
+
+_BLANK = r"[ \t\r\n]{0,8}"  # before a forced call: Qwen writes a blank line after its reasoning
 
 
 def structural_tag(
@@ -28,7 +30,6 @@ def structural_tag(
     reasoning: whether the turn begins with reasoning.
     """
     wire = wire_format(format)
-    outline = wire.outline
     check_level(level)
     choice = resolve_choice(normalise_tools(tools), tool_choice)
     grammar = Calls(wire, level == "parameter").text(choice.tools, parallel and not choice.named)
@@ -37,39 +38,61 @@ def structural_tag(
         names = ", ".join(repr(name_of(tool)) for tool in choice.tools)
         raise InputError(f"A call is required, but no arguments pass the schema of {names}.")
 
+    turn = _messages if wire.outline.preamble else _turn
+    elements = turn(wire, parts.GrammarFormat(grammar=grammar), choice.required, reasoning)
+    return xgr.StructuralTag(format=parts.SequenceFormat(elements=elements))
+
+
+def _turn(
+    wire: WireFormat, content: parts.GrammarFormat, required: bool, reasoning: bool
+) -> list[parts.Format]:
+    outline = wire.outline
     calls = parts.TagFormat(
         begin=outline.section_begin or outline.trigger,
-        content=parts.GrammarFormat(grammar=grammar),
+        content=content,
         # Without a section, a model that writes the separator must still be able to stop.
-        end=outline.section_end or ["", outline.separator],
+        end=outline.section_end or ["", outline.separator or "\n"],
     )
     # Text holds no marker, so that no parser can find a call that the grammar did not see.
     thinking = [outline.think_begin, outline.think_end] * outline.prompt_opens_think
-    stems = list(marker_stems([*wire.markers, *thinking]))
-    text = parts.AnyTextFormat(excludes=stems)
+    markers = [*wire.markers, *(mark for mark in thinking if not mark.startswith(wire.markers))]
+    text = parts.AnyTextFormat(excludes=markers)
 
     turn: list[parts.Format] = []
     if reasoning:
-        thought = parts.AnyTextFormat(excludes=list(marker_stems(wire.markers)))
+        thought = parts.AnyTextFormat(excludes=list(wire.markers))
         turn.append(parts.TagFormat(begin="", content=thought, end=outline.think_end))
     if outline.text_end:  # the text is a block of its own, even before a required call
         turn += [_optional(outline.text_begin), text, _optional(outline.text_end)]
-        if grammar:
-            turn.append(calls if choice.required else parts.OptionalFormat(content=calls))
-        turn.append(_optional(outline.turn_end))
-    elif choice.required:
-        turn += [_optional("\n\n"), calls] if reasoning or outline.lead else [calls]
-    elif grammar:
-        trigger = next(stem for stem in stems if outline.trigger.startswith(stem))
-        others = [stem for stem in stems if stem != trigger]
-        turn.append(
-            parts.TriggeredTagsFormat(
-                triggers=[trigger], tags=[calls], excludes=others, stop_after_first=True
-            )
-        )
-    else:
-        turn.append(text)
-    return xgr.StructuralTag(format=parts.SequenceFormat(elements=turn))
+        if content.grammar:
+            turn.append(calls if required else parts.OptionalFormat(content=calls))
+        return [*turn, _optional(outline.turn_end)]
+    if required:
+        return [*turn, parts.RegexFormat(pattern=_BLANK), calls]
+    if not content.grammar:
+        return [*turn, text]
+    trigger = next(marker for marker in markers if outline.trigger.startswith(marker))
+    markers.remove(trigger)
+    triggered = parts.TriggeredTagsFormat(
+        triggers=[trigger], tags=[calls], excludes=markers, stop_after_first=True
+    )
+    return [*turn, triggered]
+
+
+def _messages(
+    wire: WireFormat, content: parts.GrammarFormat, required: bool, reasoning: bool
+) -> list[parts.Format]:
+    """The model opens its own reasoning, so it always may. The last marker is a stop token."""
+    o = wire.outline
+    text = parts.AnyTextFormat(excludes=list(wire.markers))
+    aside = parts.SequenceFormat(
+        elements=[_one_of(o.think_begin, o.preamble), text, _one_of(o.think_end + o.separator)]
+    )
+    answer = [_one_of(o.text_begin), text, _one_of("", wire.eos, o.think_end)]
+    last: list[parts.Format] = [] if required else [parts.SequenceFormat(elements=answer)]
+    if content.grammar:
+        last.append(parts.TagFormat(begin="", content=content, end=["", o.call_end]))
+    return [parts.StarFormat(content=aside), parts.OrFormat(elements=last)]
 
 
 def _check_names(tools: list[Tool]) -> None:
@@ -78,6 +101,10 @@ def _check_names(tools: list[Tool]) -> None:
         schema = parameters_of(tool)
         if schemas.setdefault(name_of(tool), schema) != schema:
             raise InputError(f"Two tools are named {name_of(tool)!r}, with different parameters.")
+
+
+def _one_of(*texts: str) -> parts.Format:
+    return parts.OrFormat(elements=[parts.ConstStringFormat(value=text) for text in texts])
 
 
 def _optional(text: str) -> parts.Format:

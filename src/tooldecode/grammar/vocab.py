@@ -1,12 +1,13 @@
-"""The real Kimi and DeepSeek vocabularies, or any hub model's: no weights and no remote code."""
+"""The formats' real vocabularies, or any hub model's: no weights and no remote code."""
 
 import base64
 import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import xgrammar as xgr
 
@@ -18,6 +19,8 @@ VOCAB_DIR = "TOOLDECODE_VOCAB_DIR"
 SOURCES = {
     "kimi": ("kimi-k2.6", "moonshotai/Kimi-K2.6"),
     "deepseek": ("deepseek-v4", "deepseek-ai/DeepSeek-V4-Pro"),
+    "qwen": ("qwen-3.5", "Qwen/Qwen3.5-9B"),
+    "glm": ("glm-4.7", "zai-org/GLM-4.7-Flash"),
 }
 HUB_SECONDS = 10
 
@@ -32,6 +35,11 @@ KIMI_PATTERN = (
 _KIMI_ADDED = 256
 # K3 has K2's ordinary tokens and other names for the added ones.
 _K3_NAMES = {163586: "<|end_of_msg|>", 163587: "<|open|>", 163588: "<|close|>", 163589: "<|sep|>"}
+# For each vocabulary that another may stand in for: its format, and its markers that are one token.
+_ADDED = {
+    "qwen": ("qwen_xml", ("<tool_call>", "</tool_call>")),
+    "glm": ("glm", wire_format("glm").markers),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +71,7 @@ class Vocabulary:
 
 
 def load_vocabulary(name: str) -> Vocabulary:
-    """`kimi`, `kimi-k3`, `deepseek`, or a model's hub id or folder. Each is loaded once."""
+    """A format's `vocabulary`, or a model's hub id or folder. Each is loaded once."""
     loaded = _load_once(name, os.environ.get(VOCAB_DIR, ""))
     if isinstance(loaded, str):
         raise InputError(loaded)
@@ -98,6 +106,10 @@ def _load_once(name: str, folder: str) -> Vocabulary | str:
     try:
         if name in ("kimi", "kimi-k3"):
             return _kimi(folder, k3=name == "kimi-k3")
+        if name in _ADDED:
+            return _own_or_borrowed(name, folder)
+        if name == "harmony":
+            return _harmony()
         return _deepseek(folder) if name == "deepseek" else _from_model(name)
     except InputError as error:
         return str(error)
@@ -150,25 +162,60 @@ def _kimi(folder: str, k3: bool) -> Vocabulary:
 
 
 def _deepseek(folder: str) -> Vocabulary:
+    special = ["<｜begin▁of▁sentence｜>"]
+    tokenizer = _tokenizer("deepseek", folder)
+    return _byte_level("DeepSeek V4", tokenizer, wire_format("deepseek_v4").eos, special)
+
+
+def _own_or_borrowed(source: str, folder: str) -> Vocabulary:
+    format, markers = _ADDED[source]
+    wire, name, note = wire_format(format), SOURCES[source][1].rpartition("/")[2], ""
+    special = [token for token in wire.reserved if token != wire.outline.think_end]
+    try:
+        tokenizer = _tokenizer(source, folder)
+    except InputError as error:
+        tokenizer, name = _tokenizer("deepseek", folder), f"DeepSeek V4 with {format}'s markers"
+        tokenizer.add_tokens([*markers, *special])
+        note = f"{error} {name} stands in."
+    return replace(_byte_level(name, tokenizer, wire.eos, special), note=note)
+
+
+def _tokenizer(source: str, folder: str) -> Any:
     from tokenizers import Tokenizer
 
-    path = _file("deepseek", folder, "tokenizer.json")
+    path = _file(source, folder, "tokenizer.json")
     try:
-        tokenizer = Tokenizer.from_file(str(path))
-        ids = tokenizer.get_vocab()
-        stop = ids[wire_format("deepseek_v4").eos]
+        return Tokenizer.from_file(str(path))
     except Exception as error:  # `tokenizers` raises the bare class
-        raise InputError(f"{path} does not hold DeepSeek's vocabulary: {error!r}.") from None
+        raise InputError(f"{path} does not hold the {source} vocabulary: {error!r}.") from None
+
+
+def _byte_level(name: str, tokenizer: Any, eos: str, special: list[str]) -> Vocabulary:
+    ids = tokenizer.get_vocab()
+    if eos not in ids:
+        raise InputError(f"The file given for {name} is another model's: it has no {eos}.")
     tokens = sorted(ids, key=ids.__getitem__)
     return Vocabulary(
-        "DeepSeek V4",
-        xgr.TokenizerInfo(tokens, xgr.VocabType.BYTE_LEVEL, stop_token_ids=[stop]),
+        name,
+        xgr.TokenizerInfo(tokens, xgr.VocabType.BYTE_LEVEL, stop_token_ids=[ids[eos]]),
         lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
         frozenset(tokenizer.get_added_tokens_decoder()),
-        special=frozenset(
-            tokenizer.encode("<｜begin▁of▁sentence｜>", add_special_tokens=False).ids
-        ),
+        special=frozenset(ids[token] for token in special if token in ids),
     )
+
+
+def _harmony() -> Vocabulary:
+    from openai_harmony import load_harmony_encoding
+
+    encoding, wire = load_harmony_encoding("HarmonyGptOss"), wire_format("harmony")
+    encode = partial(encoding.encode, allowed_special="all")
+    added = {encode(name)[0]: name.encode() for name in encoding.special_tokens_set}
+    tokens = [
+        added.get(n) or bytes(encoding._inner.decode_bytes([n])) for n in range(max(added) + 1)
+    ]
+    stops = encode(wire.eos + wire.outline.call_end)
+    info = xgr.TokenizerInfo(tokens, xgr.VocabType.RAW, stop_token_ids=stops)
+    return Vocabulary("gpt-oss", info, encode, frozenset(added), special=frozenset(added))
 
 
 def _from_model(model: str) -> Vocabulary:

@@ -14,7 +14,7 @@ from tooldecode.base.paths import locate, packaged, workspace
 from tooldecode.base.types import AS_SERVED, CONDITIONS
 from tooldecode.engines.base import Sampling, Settings, Target
 from tooldecode.engines.settings import TEMPLATE_FILE, EndpointSettings, LocalSettings, VllmSettings
-from tooldecode.formats import FORMATS
+from tooldecode.formats import wire_format
 
 DEFAULT_PROFILE = "cpu"
 
@@ -57,7 +57,7 @@ class Profile(Settings):
     @field_validator("formats")
     @classmethod
     def _known_formats(cls, formats: tuple[str, ...]) -> tuple[str, ...]:
-        return _known("format", formats, tuple(FORMATS))
+        return tuple(dict.fromkeys(wire_format(name).name for name in formats))
 
     @field_validator("conditions")
     @classmethod
@@ -81,12 +81,10 @@ class Profile(Settings):
 
     def target(self, format: str | None = None) -> Target:
         """The model as an engine sees it, in one wire format."""
-        if format is not None:
-            _known("format", (format,), tuple(FORMATS))
         return Target(
             model=self.model,
             revision=self.revision,
-            format=format or next(iter(self.formats), None),
+            format=next(iter(self.formats), None) if format is None else wire_format(format).name,
             stand_in=self.stand_in,
             reasoning=self.reasoning,
             sampling=self.sampling,

@@ -8,14 +8,15 @@ from tooldecode.formats import FORMATS, wire_format
 
 _WIRES = [wire_format(name) for name in FORMATS]
 _MARKER_STARTS = tuple({m[:n] for wire in _WIRES for m in wire.markers for n in range(1, len(m))})
-# Families beyond those of `formats`, or spelt as a model or a detokenizer may spell them.
+# Other families, or markers spelt as a model or a detokenizer may spell them.
 _FOREIGN = (
     r"<function=|<parameter=|</?arg_(?:key|value)>|\[TOOL_CALLS\]|\[/?TOOL_REQUEST\]"
     r"|</?(?:\w+:)?(?:tool_calls|function_calls?|TOOLCALL|tool_use)>|</?\w+[:_]tool_call>"
     r"|<\|(?:python_tag|python_start|action_start|plugin|START_ACTION|tool_calls?|call)\|?>"
     r"|<start_function_call>|<tool_call\|>|\bfunctools\[|\bto=functions\."
 )
-_OWN = "|".join(wire.scanner.landmark.pattern for wire in _WIRES)
+# The untyped wires' markers are among those above, short of the ones that ordinary XML has too.
+_OWN = "|".join(wire.scanner.landmark.pattern for wire in _WIRES if wire.typed)
 _CALL = re.compile(rf"</?[｜|\s]*DSML[｜|\s]*\w*|{_FOREIGN}|{_OWN}|</?tool_call\b")
 _FRAME = re.compile(r"<[|｜][\w▁]+[|｜]>|<end_of_turn>")
 # Ordinary XML has these too, so they count only unopened, and where a value would have ended.

@@ -1,0 +1,63 @@
+"""Qwen3-Coder, and Qwen from 3.5 on: an element for each argument, and no types on the wire."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tooldecode.base.types import Call, Reply, Tool
+from tooldecode.formats.arguments import Read, read_elements
+from tooldecode.formats.base import WireFormat
+from tooldecode.formats.hermes import HERMES
+from tooldecode.formats.outline import UNLABELLED, Elements, Outline
+from tooldecode.formats.parser_faults import ParserFaults
+
+
+class QwenXml(WireFormat):
+    def declare(self, tools: Sequence[Tool]) -> str:
+        return HERMES.declare(tools)
+
+    def results(self, calls: Sequence[Call], results: Sequence[str]) -> str:
+        return HERMES.results(calls, results)
+
+    def render_turn(self, reply: Reply, first_index: int | None = None) -> str:
+        thought = f"{reply.reasoning}\n</think>\n\n" if reply.reasoning else ""
+        content = reply.content + "\n\n" * bool(reply.content and reply.calls)
+        return thought + super().render_turn(replace(reply, reasoning="", content=content))
+
+    def read_call(self, text: str, start: int) -> Read:
+        return read_elements(self.scanner, text, start)
+
+
+QWEN_XML = QwenXml(
+    name="qwen_xml",
+    aliases=("qwen3_coder", "qwen3_xml"),
+    builtin="qwen_3_coder",
+    models="Qwen3-Coder, Coder-Next, Qwen 3.5, 3.6, 3.8",
+    # Each call has a section of its own. Like vLLM, we also read a call that lacks one.
+    outline=Outline(
+        trigger="<tool_call>",
+        section_begin="<tool_call>\n",
+        before_name="<function=",
+        before_arguments=">\n",
+        elements=Elements(
+            before_key="<parameter=",
+            before_label=">\n",
+            labels=UNLABELLED,
+            before_value="",
+            close="\n</parameter>",
+            after="\n",
+            booleans=("False", "True"),
+        ),
+        call_end="</function>",
+        separator="\n</tool_call>\n<tool_call>\n",
+        section_end="\n</tool_call>",
+    ),
+    markers=(
+        *("<tool_call>", "</tool_call>"),
+        *("<function=", "</function>", "<parameter=", "</parameter>"),
+    ),
+    reserved=("</think>", "<|im_start|>", "<|im_end|>", "<|endoftext|>"),
+    parser_faults=ParserFaults(retypes="always", from_text=True, changes_names=">"),
+    eos="<|im_end|>",
+    vocabulary="qwen",
+    prompt_note="Follows Qwen 3.6's chat template; Coder declares its tools in XML",
+)

@@ -1,0 +1,20 @@
+"""Tools under which given calls are valid."""
+
+
+def schema_of(value):
+    if isinstance(value, dict):
+        return {"type": "object", "properties": {key: schema_of(v) for key, v in value.items()}}
+    if isinstance(value, list):
+        return {"type": "array", "items": schema_of(value[0]) if value else {}}
+    kinds = {str: "string", bool: "boolean", int: "integer", float: "number"}
+    return {"type": kinds.get(type(value), "null")}
+
+
+def tools_for(calls):
+    schemas = {}
+    for call in calls:
+        schemas.setdefault(call.name, {}).update(call.arguments)
+    return [
+        {"type": "function", "function": {"name": name, "parameters": schema_of(arguments)}}
+        for name, arguments in schemas.items()
+    ]
