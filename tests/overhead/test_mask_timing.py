@@ -7,6 +7,7 @@ import pytest
 from llguidance import LLMatcher
 from scipy import stats
 
+from tooldecode._released.latency import added_latency
 from tooldecode._released.overhead import largest_batches
 from tooldecode.base.errors import InputError
 from tooldecode.cli import main
@@ -24,7 +25,7 @@ from tooldecode.studies.overhead.samples import (
     feature_sample,
     server_tools,
 )
-from tooldecode.studies.overhead.tables import added_latency, batches_within, spread
+from tooldecode.studies.overhead.tables import batches_within, spread
 from tooldecode.studies.overhead.timing import GRAMMARS, reply_text, time_masks
 
 FEATURES = ORDINARY_FEATURES | BOUNDED_FEATURES
@@ -134,6 +135,20 @@ def test_added_latency_pairs_requests_and_leaves_out_different_text():
     assert (warm["requests"], later["requests"], warm["free_ms"]) == (3, 2, 500)
     expected = stats.ttest_1samp(added, 0).confidence_interval()
     assert (warm["low"], warm["high"]) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("same", [[], ["free"], ["custom"]])
+def test_added_latency_when_no_two_replies_are_equal(same):
+    rows = [
+        {"case_id": case, "condition": condition, "round": turn, "cold": turn == 0}
+        | {"first_token_ms": 100 + extra, "token_ms": 5, "same_text": condition in same}
+        for case in range(2)
+        for turn in range(2)
+        for condition, extra in (("free", 0), ("custom", 7))
+    ]
+    table = added_latency(pd.DataFrame(rows))
+    assert list(table["requests"]) == [2, 2, 0]
+    assert list(table["added_ms"].dropna()) == [7, 7]
 
 
 def test_a_batch_limit_never_contradicts_a_measured_batch():

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from tooldecode._released.latency import time_served, with_token_times
 from tooldecode.base.machine import hardware
 from tooldecode.engines.vllm import vllm_engine
 from tooldecode.runs.profiles import Profile
 from tooldecode.runs.provenance import LIVE, footer, target_facts
 from tooldecode.runs.runner import profile_cases
 from tooldecode.runs.served import live_folder, recorded, with_vllm
-from tooldecode.studies.overhead.latency import time_served, with_token_times
 
 TIMINGS = "timings.json"
 REQUESTS, MAX_TOKENS = 6, 32

@@ -1,16 +1,12 @@
-"""From timings of masks and requests to the tables behind notebook 04."""
+"""From timings to the tables behind notebook 04."""
 
 from collections.abc import Sequence
 
 import pandas as pd
-from scipy import special
 
 from tooldecode.base.paths import packaged
 from tooldecode.runs.provenance import run_provenance
 from tooldecode.runs.store import load_run
-from tooldecode.scoring.stats import ALPHA
-
-MEASURES = ("first token, new tools", "first token, known tools", "each later token")
 
 
 def spread(steps: pd.DataFrame, *by: str) -> pd.DataFrame:
@@ -53,31 +49,3 @@ def h100_load() -> tuple[pd.DataFrame, str]:
     ].transform("first")
     run = load_run(packaged("data/recorded/h100/bfcl-t0"))
     return table.rename(columns={"c": "concurrency"}), run_provenance([run], "Recorded")
-
-
-def added_latency(rows: pd.DataFrame) -> pd.DataFrame:
-    """What each condition adds to `free`, in milliseconds, with a 95% Student's t interval.
-
-    Rounds are paired with `free` and averaged for each request; the requests are the sample.
-    Later tokens are compared only where both wrote the same text.
-    """
-    cold = rows["cold"].astype(bool)
-    selections = (
-        (rows[cold], "first_token_ms"),
-        (rows[~cold], "first_token_ms"),
-        (rows[rows["same_text"]], "token_ms"),
-    )
-    table = []
-    for measure, (selected, column) in zip(MEASURES, selections, strict=True):
-        times = selected.pivot(index=["case_id", "round"], columns="condition", values=column)
-        for condition in times.columns.drop("free", errors="ignore")[::-1]:
-            pairs = times[["free", condition]].dropna().groupby("case_id").mean()
-            added = pairs[condition] - pairs["free"]
-            error = added.std() / max(len(added), 1) ** 0.5
-            reach = special.stdtrit(len(added) - 1, 1 - ALPHA / 2) * error
-            table.append(
-                {"measure": measure, "condition": condition, "requests": len(added)}
-                | {"free_ms": pairs["free"].mean(), "added_ms": added.mean()}
-                | {"low": added.mean() - reach, "high": added.mean() + reach}
-            )
-    return pd.DataFrame(table)

@@ -1,48 +1,29 @@
-"""What a grammar adds to a request on the profile's engine, one request at a time."""
+"""What a grammar adds to one request at a time, as release 0.1's notebook 04 timed it."""
 
-import secrets
 from collections.abc import Sequence
-from dataclasses import replace
 from math import nan
 from statistics import fmean
 from zlib import crc32
 
 import pandas as pd
+from scipy import special
 from tqdm.auto import tqdm
 
 from tooldecode.base.errors import InputError
-from tooldecode.base.tools import normalise_tool
 from tooldecode.base.types import Case, Json
 from tooldecode.engines.client import RequestFailed, run_async
-from tooldecode.engines.launcher import installed_vllm
 from tooldecode.engines.local import LocalEngine
 from tooldecode.engines.local.constraint import clock
 from tooldecode.engines.local.decoding import Output
 from tooldecode.engines.local.model import shared_length
 from tooldecode.engines.vllm import VllmEngine
-from tooldecode.lab import Lab
 from tooldecode.runs.profiles import Profile
-from tooldecode.runs.provenance import footer, target_facts
 from tooldecode.runs.runner import profile_cases
+from tooldecode.scoring.stats import ALPHA
 
 CONDITIONS = ("free", "parameter", "custom")
 ROUNDS = 2
-
-
-def measured_latency(lab: Lab, requests: int, max_tokens: int) -> tuple[pd.DataFrame, str]:
-    """A row for each request, round and condition, and a footer. Round 0 compiles the grammar."""
-    profile = lab.profile
-
-    def on_vllm(case: Case, max_tokens: int) -> pd.DataFrame:
-        with lab.engine() as engine:
-            return with_token_times(time_served(engine, [_with_new_tools(case)], max_tokens))
-
-    if profile.engine == "local":
-        table = lab.measure("latency", local_latency, profile, requests, max_tokens, ROUNDS + 1)
-    else:
-        table = lab.measure("latency", on_vllm, max_tokens, over=_calling(lab.cases())[:requests])
-    engine = "local engine" if profile.engine == "local" else installed_vllm(profile.vllm).strip()
-    return table, footer(table.attrs["origin"], target_facts(profile.target().model_dump()), engine)
+MEASURES = ("first token, new tools", "first token, known tools", "each later token")
 
 
 def time_served(engine: VllmEngine, cases: Sequence[Case], max_tokens: int) -> list[Json]:
@@ -97,13 +78,6 @@ def _calling(cases: Sequence[Case]) -> list[Case]:
     return [case for case in cases if case.tools and case.answer != []]
 
 
-def _with_new_tools(case: Case) -> Case:
-    """One more tool, so that a server which has met this request has not met its grammar."""
-    schema = {"type": "object", "properties": {}}
-    unseen = normalise_tool({"name": f"unused_{secrets.token_hex(3)}", "parameters": schema})
-    return replace(case, request=case.request | {"tools": [*case.tools, unseen]})
-
-
 def local_latency(profile: Profile, requests: int, max_tokens: int, rounds: int) -> pd.DataFrame:
     """A row for each request, round and condition. Round 0 is `cold`: it compiles the grammar.
 
@@ -151,3 +125,32 @@ def _times(output: Output, compile_ms: float, prefill_ms: float, shared: int) ->
         "token_ms": fmean(one.ms for one in output.passes[1:shared]),
         "mask_ms": fmean(step.fill_us + step.apply_us for step in output.steps[1:shared]) / 1e3,
     }
+
+
+def added_latency(rows: pd.DataFrame) -> pd.DataFrame:
+    """What each condition adds to `free`, in milliseconds, with a 95% Student's t interval.
+
+    Rounds are paired with `free` and averaged for each request; the requests are the sample.
+    Later tokens are compared only where both wrote the same text.
+    """
+    cold = rows["cold"].astype(bool)
+    selections = (
+        (rows[cold], "first_token_ms"),
+        (rows[~cold], "first_token_ms"),
+        (rows[rows["same_text"]], "token_ms"),
+    )
+    table = []
+    for measure, (selected, column) in zip(MEASURES, selections, strict=True):
+        times = selected.pivot(index=["case_id", "round"], columns="condition", values=column)
+        times = times.reindex(columns=sorted({"free", *rows["condition"]}))  # each may be empty
+        for condition in times.columns.drop("free")[::-1]:
+            pairs = times[["free", condition]].dropna().groupby("case_id").mean()
+            added = pairs[condition] - pairs["free"]
+            error = added.std() / max(len(added), 1) ** 0.5
+            reach = special.stdtrit(len(added) - 1, 1 - ALPHA / 2) * error
+            table.append(
+                {"measure": measure, "condition": condition, "requests": len(added)}
+                | {"free_ms": pairs["free"].mean(), "added_ms": added.mean()}
+                | {"low": added.mean() - reach, "high": added.mean() + reach}
+            )
+    return pd.DataFrame(table)

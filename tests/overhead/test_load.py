@@ -1,0 +1,126 @@
+"""`bench load`: what is sent and how it is summed up. No test depends on a speed."""
+
+import json
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from scipy import stats
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tooldecode import structural_tag, wire_format
+from tooldecode.base.errors import InputError
+from tooldecode.base.tools import name_of
+from tooldecode.cli import main
+from tooldecode.runs.profiles import load_profile
+from tooldecode.studies.overhead import dummy, load_bench, load_plan, read_load, server_tools
+
+TOOLS = server_tools("github")[:3]
+
+
+def turn(condition, number, seconds, tokens=64):
+    cell = {"condition": condition, "cache": "warm", "concurrency": 8, "round": number}
+    sums = {"requests": 10, "prompt_tokens": 900, "output_tokens": 10 * tokens, "client_ms": 20}
+    return cell | sums | {"seconds": seconds, "first_token_ms": 5.0}
+
+
+def test_a_ratio_pairs_turns_by_round_so_that_drift_cancels():
+    free, shares = [1, 4, 2], [0.5, 0.4, 0.625]
+    turns = [turn("custom", n, free[n] / shares[n]) for n in (2, 0, 1)]
+    result = load_bench.summary(turns + [turn("free", n, free[n]) for n in range(3)])
+    first, ours = result["rows"]
+    assert (first["condition"], first["requests_per_second"], first["of_free_low"]) == (
+        "free",
+        5,
+        1,
+    )
+    assert (ours["of_free"], ours["tokens_per_second"], ours["client_ms"]) == (0.5, 160, 2)
+    expected = np.exp(stats.ttest_1samp(np.log(shares), 0).confidence_interval())
+    assert [ours["of_free_low"], ours["of_free_high"]] == pytest.approx(expected, abs=1e-3)
+    assert not result["notes"] and "of_stock" not in ours
+
+
+def test_shorter_replies_are_pointed_out():
+    turns = [turn(name, n, 1, k) for name, k in (("free", 64), ("custom", 40)) for n in (1, 2)]
+    (note,) = load_bench.summary(turns)["notes"]
+    assert "output_tokens" in note and "'custom': 800" in note
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_cold_tools_are_new_each_time_and_keep_the_one_that_is_called(count):
+    plan = load_plan(TOOLS[:count])
+    one, other = ({name_of(tool) for tool in plan.new_tools()} for _ in range(2))
+    assert one != other and one & other == {plan.call.name}
+    assert len(one) == max(count, 2)
+
+
+def test_the_dummy_recites_its_call_whatever_comes_first(tmp_path):
+    plan = load_plan(TOOLS)
+    reply = wire_format("hermes").render([plan.call])
+    dummy.write_model(load_profile("tiny").model, plan.messages(), reply, tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    asked = [{"role": "system", "content": "Other words. " * 30}, *plan.messages(4711)]
+    prompt = tokenizer.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")
+    (tokens,) = AutoModelForCausalLM.from_pretrained(tmp_path).generate(
+        **prompt, max_new_tokens=200
+    )
+    assert tokenizer.decode(tokens[prompt.input_ids.shape[1] :]) == reply + tokenizer.eos_token
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--rounds 1", "at least 2 rounds"),
+        ("--model m", "go together"),
+        ("--format hermes", "give --base-url"),
+        ("--tag {}/free.json", "no other condition"),
+        ("--tools {}/none.json", "none.json"),
+    ],
+)
+def test_bad_input_starts_no_server(flags, cause, tmp_path, capsys):
+    (tmp_path / "free.json").write_text("{}")
+    assert main(["bench", "load", *flags.format(tmp_path).split()]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_another_file_is_not_taken_for_a_result(tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+    with pytest.raises(InputError, match=r"tools\.json, line 1: not the output"):
+        read_load(tmp_path / "tools.json")
+
+
+@pytest.mark.vllm
+def test_on_real_vllm(tmp_path, capsys, monkeypatch):
+    tools, tag, plan = tmp_path / "tools.json", tmp_path / "mine.json", load_plan(TOOLS)
+    tools.write_text(json.dumps(TOOLS))
+    tag.write_text(structural_tag("hermes", TOOLS).model_dump_json())
+
+    def bench(*flags):
+        command = ["bench", "load", "--tools", tools, "--rounds", 2, "--concurrency", 2, *flags]
+        return main(list(map(str, command))), capsys.readouterr()
+
+    reply = wire_format("hermes").render([plan.call])
+    with dummy.dummy_servers(load_profile("cpu-vllm"), plan.messages(), reply) as started:
+        model, (plain, plugged) = started
+        monkeypatch.setattr(load_bench, "dummy_servers", lambda *_: nullcontext(started))
+        code, whole = bench("--json", "--tag", tag)
+        own = ["--model", model, "--format", "hermes", "--cache", "warm", "--base-url"]
+        _, as_text = bench(*own, plain.url, "--max-tokens", 8)
+        _, never_free = bench(*own, plugged.url)
+        _, no_plug_in = bench(
+            *own, plain.url, "--plug-in-url", plain.url.replace("127.0.0.1", "localhost")
+        )
+
+    assert code == 0, whole.err
+    result = json.loads(whole.out)
+    four = ["free", "parameter", "custom", "plug-in"]
+    cells = [(row["cache"], row["condition"]) for row in result["rows"]]
+    assert cells == [*(("warm", c) for c in [*four, "mine"]), *(("cold", c) for c in four)]
+    assert {row["output_tokens"] for row in result["rows"]} == {64} and not result["notes"]
+    assert all(row["front_end_ms"] > 0 and row["first_token_ms"] > 0 for row in result["rows"])
+    warm = [turn for turn in result["turns"] if turn["cache"] == "warm"]
+    assert len({turn["prompt_tokens"] for turn in warm}) == 1
+    assert warm[0]["condition"] != warm[5]["condition"]  # they take turns to go first
+    assert "replies of 8" in as_text.out and "plug-in" not in as_text.out
+    assert "enforces a grammar on every request" in never_free.err
+    assert "Under 'plug-in' no token of this reply was masked" in no_plug_in.err
