@@ -9,10 +9,10 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from tooldecode.formats import FORMATS
+from tooldecode.formats import FORMATS, wire_format
 
 PREFIX = "tooldecode_"
-NAMES = [PREFIX + format for format in FORMATS]
+NAMES = [PREFIX + name for format in FORMATS for name in (format, *wire_format(format).aliases)]
 
 
 @cache

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import wraps
 from pkgutil import resolve_name
 from threading import Lock
 from typing import Any
@@ -15,14 +15,13 @@ from cachetools import LRUCache, cached
 RAN_ON = "0.32 and 0.35"
 _BACKEND = "vllm.v1.structured_output.backend_xgrammar"
 _RENDERER = "vllm.renderers.online_renderer:OnlineRenderer"
-# vLLM promises none of these. Some would fail silently if they went: values would be retyped.
+# vLLM promises none of these. If some went, our tag would silently never be asked for.
 RELIED_ON = (
     f"{_BACKEND}:validate_xgrammar_grammar",
     f"{_RENDERER}.render_chat",
     f"{_RENDERER}.render_responses",
+    "vllm.entrypoints.generate.base.protocol:DeltaMessage",
     "vllm.parser.abstract_parser:DelegatingParser._apply_structural_tag",
-    "vllm.parser.engine.parser_engine:ParserEngine._check_skip_tool_parsing",
-    "vllm.parser.engine.parser_engine:ParserEngine._fix_arg_types",
     "vllm.tool_parsers:ToolParser.default_tool_strict_level",
     "vllm.tool_parsers:ToolParser.get_structural_tag",
     "vllm.tool_parsers.tool_strict_level:ToolStrictLevel.PARAMETER",
@@ -35,7 +34,6 @@ postponed: ContextVar[list[Callable[[list[int]], Any]] | None] = ContextVar("wor
 _threads = ThreadPoolExecutor(256, "tooldecode")
 
 
-@cache
 def install() -> None:
     for name in RELIED_ON:
         try:

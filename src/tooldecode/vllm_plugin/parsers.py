@@ -10,67 +10,87 @@ from vllm.tool_parsers import ToolParserManager
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat
 from tooldecode.vllm_plugin import NAMES, PREFIX, hooks, tags
+from tooldecode.vllm_plugin.reading import Reader
 
-STOCK_NAMES = {"qwen_xml": "qwen3_xml", "glm": "glm47", "harmony": "openai"}
+hooks.install()  # first, as it says which of vLLM's names are missing
+
+from vllm.entrypoints.generate.base import protocol  # noqa: E402
+from vllm.parser.abstract_parser import DelegatingParser  # noqa: E402
+from vllm.tool_parsers import ToolParser  # noqa: E402
+from vllm.tool_parsers.tool_strict_level import ToolStrictLevel  # noqa: E402
 
 
-class _Tagging:
-    """Mixed into a tool parser, of which vLLM makes a new one for each step of each request."""
+class Tagging(ToolParser):
+    """vLLM makes one to ask for a request's tag, and another to read its reply."""
 
     wire: WireFormat
-    default_tool_strict_level: Any
-    thinking = False  # whether the reply begins inside reasoning, which vLLM will not wait out
-    _enforced: frozenset[str] = frozenset()
-    _as_written: Any = None
+    default_tool_strict_level = ToolStrictLevel.PARAMETER
+    thinking = False  # the reply begins inside reasoning, and vLLM will not wait for its end
+    last_delta = False
+    _enforced = False
+    _reader: Reader | None = None
 
     def get_structural_tag(
-        self: Any, request: Any, *, reasoning: bool = False, strict_level: Any = None
+        self, request: Any, *, reasoning: bool = False, strict_level: Any = None
     ) -> Any:
-        if not (envs.VLLM_ENFORCE_STRICT_TOOL_CALLING and request.tools):
+        wanted = request.tools and request.tool_choice not in (None, "none")
+        if not (wanted and envs.VLLM_ENFORCE_STRICT_TOOL_CALLING):
             return None
-        if request.tool_choice == "none":
-            return None
-        levels = type(self.default_tool_strict_level)
-        level = levels.PARAMETER if strict_level is None else strict_level
-        parent = super().get_structural_tag  # type: ignore[misc]
+        level = self.default_tool_strict_level if strict_level is None else strict_level
+        parent = super().get_structural_tag
 
         def stock(schemas: bool) -> Any:
             if schemas:
                 return parent(request, reasoning=reasoning, strict_level=level)
-            loose = _with_tools(request, lambda _: {"strict": False})
-            return parent(loose, reasoning=reasoning, strict_level=levels.FUNCTION)
+            loose = request.model_copy(update={"tools": list(map(_loosened, request.tools))})
+            return parent(loose, reasoning=reasoning, strict_level=ToolStrictLevel.FUNCTION)
 
-        thinking = reasoning or self.thinking
-        served = tags.serve(self.wire.name, request, level == levels.PARAMETER, thinking, stock)
+        all_strict = level == ToolStrictLevel.PARAMETER
+        served = tags.serve(self.wire.name, request, all_strict, reasoning or self.thinking, stock)
         self._enforced = served.enforced
         return served.tag
 
     def adjust_request(self, request: Any) -> Any:
-        request._tooldecode_enforced = self._enforced  # for the parser that will read the reply
-        return super().adjust_request(request)  # type: ignore[misc]
+        request._tooldecode_reads = self._enforced and self.wire.parser_faults.replaced
+        return super().adjust_request(request)
 
     def extract_tool_calls(self, model_output: str, request: Any) -> Any:
-        return super().extract_tool_calls(model_output, self._reading(request))  # type: ignore[misc]
+        if not (reader := self._new_reader(request)):
+            return super().extract_tool_calls(model_output, request)
+        content, parts = reader.feed(model_output, last=True)
+        calls = [
+            protocol.ToolCall(id=p.id, function={"name": p.name, "arguments": p.arguments})
+            for p in parts
+        ]
+        return protocol.ExtractedToolCallInformation(
+            tools_called=bool(calls), tool_calls=calls, content=content or None
+        )
 
     def extract_tool_calls_streaming(self, *args: Any) -> Any:
-        return super().extract_tool_calls_streaming(*args[:-1], self._reading(args[-1]))  # type: ignore[misc]
+        _, _, delta_text, *_, request = args
+        self._reader = self._reader or self._new_reader(request)
+        if not self._reader:
+            return super().extract_tool_calls_streaming(*args)
+        content, parts = self._reader.feed(delta_text, self.last_delta)
+        calls = [
+            {"index": part.index, "function": _given(name=part.name, arguments=part.arguments)}
+            | _given(id=part.id, type=part.id and "function")
+            for part in parts
+        ]
+        delta = _given(content=content, tool_calls=calls)
+        return protocol.DeltaMessage(**delta) if delta else None
 
-    def _reading(self, request: Any) -> Any:
-        """vLLM retypes and unwraps values by their schemas, so it is shown none that held."""
-        enforced = getattr(request, "_tooldecode_enforced", ())
-        if enforced and self._as_written is None:
-            self._as_written = _with_tools(
-                request, lambda f: {"parameters": None} if f.name in enforced else {}
-            )
-        return self._as_written or request
+    def _new_reader(self, request: Any) -> Reader | None:
+        if not getattr(request, "_tooldecode_reads", False):
+            return None
+        return Reader(self.wire, {f["name"]: f.get("parameters") for f in tags.functions(request)})
 
 
-class _Postponing:
-    """Mixed into the class in which vLLM joins a reasoning parser and a tool parser."""
+class Postponing(DelegatingParser):
+    """vLLM joins a reasoning parser and a tool parser in this."""
 
-    def adjust_request(self: Any, request: Any) -> Any:
-        adjust = super().adjust_request  # type: ignore[misc]
-        work = hooks.postponed.get()
+    def adjust_request(self, request: Any) -> Any:
+        adjust, work = super().adjust_request, hooks.postponed.get()
         if work is None or not request.tools:
             return adjust(request)
 
@@ -84,40 +104,37 @@ class _Postponing:
         work.append(later)
         return request
 
+    def parse_delta(self, *args: Any, finished: bool, **kwargs: Any) -> Any:
+        self.tool_parser.last_delta = finished
+        return super().parse_delta(*args, finished=finished, **kwargs)
+
 
 def compose(name: str, get_parser: Callable[[str], Any]) -> Any:
     """vLLM picks a format's wrapper by the parser's name, so it is asked under the stock one."""
     tool_parser = __getattr__(name)
-    stock = get_parser(_stock_name(name))
+    stock = get_parser(tool_parser.wire.parser)
     if stock is None or stock.tool_parser_cls is None:  # no --enable-auto-tool-choice
         return stock
     # Harmony's wrapper is one class, which vLLM sets up anew for each caller.
     kept = {key: getattr(stock, key) for key in ("reasoning_parser_cls", "tool_strict_level")}
-    return type(stock.__name__, (_Postponing, stock), kept | {"tool_parser_cls": tool_parser})
+    return type(stock.__name__, (Postponing, stock), kept | {"tool_parser_cls": tool_parser})
 
 
 @cache
-def __getattr__(name: str) -> type:
+def __getattr__(name: str) -> Any:
     if name not in NAMES:
         raise AttributeError(name)
-    hooks.install()
-    from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
-
     wire = wire_format(name.removeprefix(PREFIX))
-    stock = ToolParserManager.get_tool_parser(_stock_name(name))
-    fields = {"wire": wire, "default_tool_strict_level": ToolStrictLevel.PARAMETER}
-    return type(name, (_Tagging, stock), fields | {"__module__": __name__})
+    stock = ToolParserManager.get_tool_parser(wire.parser)
+    return type(name, (Tagging, stock), {"wire": wire, "__module__": __name__})
 
 
-def _stock_name(name: str) -> str:
-    format = name.removeprefix(PREFIX)
-    return STOCK_NAMES.get(format, format)
+def _loosened(tool: Any) -> Any:
+    if hasattr(tool, "function"):
+        return tool.model_copy(update={"function": _loosened(tool.function)})
+    return tool.model_copy(update={"strict": False})
 
 
-def _with_tools(request: Any, change: Callable[[Any], dict]) -> Any:
-    def changed(tool: Any) -> Any:
-        function = tags.function_of(tool)
-        new = function.model_copy(update=change(function))
-        return new if function is tool else tool.model_copy(update={"function": new})
-
-    return request.model_copy(update={"tools": list(map(changed, request.tools))})
+def _given(**fields: Any) -> dict[str, Any]:
+    """A stream's chunk holds each field that was set, even to nothing."""
+    return {name: value for name, value in fields.items() if value}

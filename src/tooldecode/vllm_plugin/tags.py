@@ -25,29 +25,29 @@ _one_build = Lock()  # several would only take the interpreter from the event lo
 @dataclass(frozen=True)
 class Served:
     tag: xgr.StructuralTag | None
-    enforced: frozenset[str]  # the tools whose arguments our tag holds to their schemas
+    enforced: bool  # it is our tag, and holds arguments to their schemas
     size: int
 
 
 def serve(format: str, request: Any, all_strict: bool, reasoning: bool, stock: Stock) -> Served:
     choice = request.tool_choice
     options = {
-        "tools": [_declared(tool, all_strict) for tool in _functions(request)],
-        "tool_choice": choice if isinstance(choice, str) else {"name": function_of(choice).name},
+        "tools": [_declared(tool, all_strict) for tool in functions(request)],
+        "tool_choice": choice if isinstance(choice, str) else {"name": _function_of(choice).name},
         "parallel": request.parallel_tool_calls is not False,
         "reasoning": reasoning,
     }
     return _built(format, json.dumps(options, default=str), stock)
 
 
-def function_of(tool: Any) -> Any:
+def _function_of(tool: Any) -> Any:
     """Chat Completions nests what the Responses API spells flat."""
     return getattr(tool, "function", tool)
 
 
-def _functions(request: Any) -> list[Json]:
+def functions(request: Any) -> list[Json]:
     loaded = declared_tools({"messages": getattr(request, "messages", ())})
-    return [*(vars(function_of(tool)) for tool in request.tools), *(t["function"] for t in loaded)]
+    return [*(vars(_function_of(tool)) for tool in request.tools), *(t["function"] for t in loaded)]
 
 
 def _declared(function: Json, all_strict: bool) -> Tool:
@@ -65,11 +65,11 @@ def _declared(function: Json, all_strict: bool) -> Tool:
     condition=Condition(),
 )
 def _built(format: str, options: str, stock: Stock) -> Served:
-    def checked(tag: xgr.StructuralTag | None, enforced: list[str]) -> Served:
+    def checked(tag: xgr.StructuralTag | None, enforced: bool = False) -> Served:
         text = json.dumps(tag.model_dump()) if tag else ""  # as vLLM will write it
         if text:
             validate(text)
-        return Served(tag, frozenset(enforced), len(options) + len(text))
+        return Served(tag, enforced, len(options) + len(text))
 
     try:
         asked = json.loads(options)
@@ -77,15 +77,15 @@ def _built(format: str, options: str, stock: Stock) -> Served:
             raise InputError(f"A tool is of type {others[0]!r}, not a function.")
         with _one_build:
             tag = structural_tag(format, **asked)
-        return checked(tag, [tool["name"] for tool in asked["tools"] if tool["strict"]])
+        return checked(tag, any(tool["strict"] for tool in asked["tools"]))
     except Exception as error:  # even a fault of ours must not fail the request
         reason = " ".join(str(error).split())[:300] or type(error).__name__
     for name, schemas in ("the stock tag", True), ("the stock tag, without schemas,", False):
         try:
-            served = checked(stock(schemas), [])
+            served = checked(stock(schemas))
         except Exception:
             continue
         log.warning("tooldecode: serving %s for these tools. %s", name, reason)
         return served
     log.warning("tooldecode: serving no tag for these tools. %s", reason)
-    return checked(None, [])
+    return checked(None)

@@ -1,0 +1,111 @@
+"""The plug-in's own reader, against `parse`. It needs no vLLM."""
+
+import json
+import random
+from itertools import islice, pairwise
+
+import pytest
+import xgrammar as xgr
+from grammar.tags import rows_of, tools_of
+
+from tooldecode import Call, structural_tag, wire_format
+from tooldecode.base.types import Reply
+from tooldecode.formats import FORMATS
+from tooldecode.grammar.vocab import load_vocabulary
+from tooldecode.studies.limits.noise_model import NoiseModel
+from tooldecode.vllm_plugin.reading import Reader
+
+READ = [name for name in FORMATS if wire_format(name).parser_faults.replaced]
+ELEMENTS = [name for name in READ if wire_format(name).outline.elements]
+WIDE = {
+    "type": "object",
+    "properties": {
+        "text": {"type": "string"},
+        "either": {"type": ["string", "integer", "null"]},
+        "count": {"$ref": "#/$defs/count"},
+        "ratio": {"type": "number"},
+        "flag": {"type": "boolean"},
+        "names": {"type": "array", "items": {"type": "string"}},
+        "any": {},
+    },
+    "required": ["text"],
+    "$defs": {"count": {"type": "integer"}},
+}
+
+
+def read(format, tools, text, cuts=()):
+    schemas = {tool["function"]["name"]: tool["function"].get("parameters") for tool in tools}
+    reader, content, calls = Reader(wire_format(format), schemas), "", []
+    for start, end in pairwise([0, *cuts, None]):
+        said, parts = reader.feed(text[start:end], last=end is None)
+        content += said
+        for part in parts:
+            calls += [[part.name, ""]] * (part.name is not None)
+            calls[part.index][1] += part.arguments
+    return content, calls
+
+
+def loaded(calls):
+    return json.dumps([[name, json.loads(text)] for name, text in calls], sort_keys=True)
+
+
+def dumped(calls):
+    return json.dumps([[call.name, call.arguments] for call in calls], sort_keys=True)
+
+
+@pytest.mark.parametrize("format", READ)
+def test_what_noise_writes_under_our_tag_is_read_as_parse_reads_it_wherever_it_is_cut(format):
+    wire, rng = wire_format(format), random.Random(0)
+    tools = tools_of(WIDE, "a.b:c") + tools_of({"type": "object", "properties": {}}, "none")
+    vocabulary = load_vocabulary("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tag = structural_tag(format, tools, tool_choice="required")
+    grammar = xgr.GrammarCompiler(vocabulary.info).compile_structural_tag(tag)
+    attempts = list(islice(NoiseModel(format, vocabulary).attempts(grammar, 0), 30))
+    for attempt in attempts:
+        text = attempt.text
+        content, calls = whole = read(format, tools, text)
+        assert read(format, tools, text, range(1, len(text))) == whole
+        assert read(format, tools, text, sorted(rng.choices(range(len(text)), k=4))) == whole
+        if attempt.finished:
+            assert (content, loaded(calls)) == ("", dumped(wire.parse(text, tools).calls))
+    assert sum(attempt.finished for attempt in attempts) >= 5
+
+
+@pytest.mark.parametrize("format", READ)
+def test_golden_calls_are_read(format):
+    rows = [row for row in rows_of("golden-calls.jsonl") if row["format"] == format]
+    assert rows
+    for row in rows:
+        tools = row.get("tools", [])
+        meant = wire_format(format).parse(row["wire"], tools).calls
+        assert loaded(read(format, tools, row["wire"])[1]) == dumped(meant)
+
+
+@pytest.mark.parametrize("format", READ)
+@pytest.mark.parametrize("content", ["a < b <", " \n", "Use <tool> or <｜"])
+def test_text_that_only_begins_like_a_call_is_content(format, content):
+    assert read(format, [], content, range(1, len(content))) == (content, [])
+
+
+@pytest.mark.parametrize("format", READ)
+def test_text_and_a_long_string_go_out_before_the_call_ends(format):
+    turn = wire_format(format).render_turn(Reply([Call("f", {"text": "abc def"})], "Well."))
+    said, (part,) = Reader(wire_format(format), {"f": WIDE}).feed(turn.partition(" def")[0])
+    assert (said.strip(), part.name, part.arguments) == ("Well.", "f", '{"text": "abc')
+
+
+@pytest.mark.parametrize("format", ELEMENTS)
+def test_a_repeated_key_and_long_decimals_arrive_as_written(format):
+    text = wire_format(format).render([Call("f", {"text": "one", "ratio": 0.5, "texT": "two"})])
+    text = text.replace("texT", "text").replace("0.5", "0.12345678901234567890123")
+    written = '{"text": "one", "ratio": 0.12345678901234567890123, "text": "two"}'
+    assert read(format, tools_of(WIDE), text, range(1, len(text))) == ("", [["f", written]])
+
+
+def test_a_type_that_a_later_argument_decides_is_waited_for():
+    cases = ("id", "integer"), ("tag", "string")
+    branches = [{"properties": {"kind": {"const": k}, "value": {"type": t}}} for k, t in cases]
+    for arguments in {"value": 7, "kind": "id"}, {"value": "7", "kind": "tag"}:
+        text = wire_format("qwen_xml").render([Call("f", arguments)])
+        _, [(_, received)] = read("qwen_xml", tools_of({"oneOf": branches}), text, [60])
+        assert json.loads(received) == arguments
