@@ -2,20 +2,23 @@
 
 import json
 import os
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
 from grammar.tags import holding, rows_of, tools_of
+from servers.test_real_vllm import PYTHON
 
 from tooldecode import Call, wire_format
 from tooldecode.base.types import Reply
+from tooldecode.engines.launcher import NO_TELEMETRY
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.vocab import VOCAB_DIR, load_vocabulary
 
-pytestmark = [
-    pytest.mark.vllm,
-    pytest.mark.skipif(not os.environ.get(VOCAB_DIR), reason=f"{VOCAB_DIR} is not set"),
-]
-# Our tag refuses Kimi's special tokens. The other two formats keep vLLM's own reading.
+pytestmark = pytest.mark.vllm
+INSIDE = Path(__file__).with_name("inside.py")
+# These two formats keep vLLM's own reading.
 CASES = [
     row
     for row in rows_of("parser-cases.jsonl")
@@ -23,7 +26,21 @@ CASES = [
 ]
 
 
+@pytest.fixture(scope="module")
+def outcomes():
+    done = subprocess.run([PYTHON, INSIDE], env=os.environ | NO_TELEMETRY, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()[-2000:]
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize("check", re.findall(r"(?m)^def (test_\w+)", INSIDE.read_text("utf-8")))
+def test_inside_vllm(outcomes, check):
+    assert outcomes[check] is None, outcomes[check]
+
+
 def receive(parsers, format, tools, text, *cut, **request):
+    if not os.environ.get(VOCAB_DIR):
+        pytest.skip(f"{VOCAB_DIR} is not set")
     vocabulary = load_vocabulary(wire_format(format).vocabulary or "deepseek")
     received = parsers.receive(f"tooldecode_{format}", vocabulary, tools, text, *cut, **request)
     assert not received.error

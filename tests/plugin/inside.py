@@ -1,0 +1,260 @@
+"""Run by vLLM's own Python, which has no pytest. Prints {check: its traceback, or null}."""
+
+import asyncio
+import json
+import logging
+import re
+import sys
+import threading
+import traceback
+from unittest.mock import patch
+
+import vllm
+import xgrammar as xgr
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.parser import ParserManager
+from vllm.v1.structured_output import backend_xgrammar
+
+from tooldecode import Call, accepts, stock_tag, structural_tag, wire_format
+from tooldecode.base.types import Reply
+from tooldecode.formats import FORMATS
+from tooldecode.vllm_plugin import register
+
+REASONERS = {
+    "kimi_k2": "kimi_k2",
+    "kimi_k3": "kimi_k3",
+    "deepseek_v3": "deepseek_r1",
+    "deepseek_v31": "deepseek_v3",
+    "deepseek_v4": "deepseek_v4",
+    "qwen_xml": "qwen3",
+    "glm": "glm47",
+    "hermes": "qwen3",
+}
+NAMED = {"type": "function", "function": {"name": "g"}}
+
+
+def tool(name, value, **fields):
+    parameters = {"type": "object", "properties": {"value": value}, "required": ["value"]}
+    return {"type": "function", "function": {"name": name, "parameters": parameters} | fields}
+
+
+NOT_ONE = {"type": "integer", "not": {"const": 1}}  # the stock tag admits 1
+TOOLS = [tool("f", NOT_ONE), tool("g", NOT_ONE)]
+
+
+class Tokenizer:
+    """A token for each marker, and for each other character."""
+
+    all_special_tokens = all_special_ids = ()
+
+    def __init__(self):
+        wires = map(wire_format, FORMATS)
+        markers = {m for wire in wires for m in (*wire.markers, "<think>", "</think>")}
+        self.names = sorted((m for m in markers if m.endswith(">")), key=len, reverse=True)
+        self.vocab = {name: n for n, name in enumerate(self.names)}
+
+    def get_vocab(self):
+        return self.vocab
+
+    def encode(self, text, **_):
+        pieces = re.findall("|".join([*map(re.escape, self.names), "."]), text, re.DOTALL)
+        return [self.vocab[piece] if len(piece) > 1 else 1000 + ord(piece) for piece in pieces]
+
+    def decode(self, tokens, **_):
+        return "".join(self.names[n] if n < 1000 else chr(n - 1000) for n in tokens)
+
+
+TOKENIZER = Tokenizer()
+
+
+def parser(format="hermes", prefix="tooldecode_", **flags):
+    harmony = format == "harmony"
+    kind = ParserManager.get_parser(
+        prefix + format, enable_auto_tools=True, is_harmony=harmony, **flags
+    )
+    return kind(TOKENIZER, chat_template_kwargs={"thinking": True})
+
+
+def request(tools=TOOLS, **fields):
+    return ChatCompletionRequest(messages=[{"role": "user", "content": ""}], tools=tools, **fields)
+
+
+def tag_in(request):
+    outputs = request.structured_outputs
+    return outputs and xgr.StructuralTag.from_json(outputs.structural_tag)
+
+
+def served(reader=None, **fields):
+    return tag_in((reader or parser()).adjust_request(request(**fields)))
+
+
+def turn(*calls):
+    return wire_format("hermes").render([Call(name, {"value": value}) for name, value in calls])
+
+
+def test_nothing_changes_until_one_is_chosen():
+    check = backend_xgrammar.validate_xgrammar_grammar
+    assert served(parser(prefix="")) is None
+    strict = served(parser(prefix="", tool_strict_level="parameter"))
+    assert strict == stock_tag("hermes", TOOLS)
+    assert backend_xgrammar.validate_xgrammar_grammar is check
+    assert "tooldecode.vllm_plugin.parsers" not in sys.modules
+
+
+def test_every_format_and_choice_gets_our_tag():
+    for format in FORMATS:
+        for choice in "auto", "required", NAMED:
+            for parallel in True, False:
+                tag = served(parser(format), tool_choice=choice, parallel_tool_calls=parallel)
+                assert tag == structural_tag(format, TOOLS, "parameter", choice, parallel), format
+        assert served(parser(format), tool_choice="none") is None
+
+
+def test_nothing_of_the_notebooks_is_imported():
+    parts = {name.split(".")[1] for name in sys.modules if name.startswith("tooldecode.")}
+    assert parts == {"_released", "base", "compiler", "formats", "grammar", "vllm_plugin"}
+
+
+def test_kimi_k3_gets_its_wrapper():
+    assert "KimiK3Parser" in [kind.__name__ for kind in type(parser("kimi_k3")).__mro__]
+
+
+def test_strict_raises_a_lower_level_and_never_lowers_it():
+    tools = [tool("f", NOT_ONE, strict=True), tool("g", NOT_ONE, strict=False)]
+    lower = served(parser(tool_strict_level="function"), tools=tools)
+    texts = turn(("f", 2)), turn(("f", 1)), turn(("g", 1)), turn(("h", 1))
+    assert [accepts(lower, text) for text in texts] == [True, False, True, False]
+    assert [accepts(served(tools=tools), text) for text in texts] == [True, False, False, False]
+
+
+def test_beside_a_response_format_a_reply_is_that_or_a_call():
+    tag = served(response_format={"type": "json_object"})
+    texts = '{"a": 1}', turn(("f", 2)), turn(("f", 1)), "Hello"
+    assert [accepts(tag, text) for text in texts] == [True, True, False, False]
+
+
+def test_a_refused_schema_gets_the_stock_tag_and_one_line():
+    twins = [tool("f", {"type": "integer"}), tool("f", {"type": "boolean"})]
+    broken = [tool("f", {"$ref": "#/nowhere"}, strict=True)]
+    with patch.object(logging.getLogger("vllm.tooldecode"), "warning") as warning:
+        for _ in range(2):
+            assert served(tools=twins) == stock_tag("hermes", twins)
+            assert served(tools=broken) == stock_tag("hermes", broken, "function")
+    first, second = map(str, warning.call_args_list)
+    assert "Two tools are named" in first and "points at nothing" in second
+
+
+def test_a_repeated_tool_set_is_built_and_parsed_once():
+    from tooldecode.vllm_plugin import tags
+
+    build = patch.object(tags, "structural_tag", wraps=structural_tag)
+    parse = patch.object(xgr.Grammar, "from_structural_tag", wraps=xgr.Grammar.from_structural_tag)
+    with build as built, parse as parsed:
+        for text in "ab":
+            asked = parser().adjust_request(request([tool("once", NOT_ONE, description=text)]))
+            params = vllm.SamplingParams(structured_outputs=asked.structured_outputs)
+            backend_xgrammar.validate_xgrammar_grammar(params)
+    assert (built.call_count, parsed.call_count) == (1, 1)
+
+
+async def rendered(reader, asked, prompt=""):
+    from tooldecode.vllm_plugin import hooks
+
+    async def render():
+        reader.adjust_request(asked)
+        return [], [{"prompt_token_ids": TOKENIZER.encode(prompt)}]
+
+    await hooks._postponing(render)()
+    return tag_in(asked)
+
+
+def test_a_first_build_holds_up_no_request_with_known_tools():
+    from tooldecode.vllm_plugin import tags
+
+    known, answered = served(), threading.Event()
+
+    def slow(*args, **kwargs):
+        assert answered.wait(20)
+        return structural_tag(*args, **kwargs)
+
+    async def both():
+        new = [tool("slow", NOT_ONE)]
+        waiting = asyncio.gather(*(rendered(parser(), request(new)) for _ in range(40)))
+        await asyncio.sleep(0.1)
+        assert await rendered(parser(), request()) == known
+        answered.set()
+        assert await waiting == [structural_tag("hermes", new)] * 40
+
+    with patch.object(tags, "structural_tag", side_effect=slow) as built:
+        asyncio.run(both())
+    assert built.call_count == 1
+
+
+def test_the_tag_covers_open_reasoning_only_where_vllm_will_not_wait_for_it():
+    for reasoner, prompt, covered in (
+        (None, "Hi<think>\n", True),
+        (None, "Hi<think>\n\n</think>\n\n", False),
+        ("qwen3", "Hi<think>\n", False),
+    ):
+        reader = parser("qwen_xml", reasoning_parser_name=reasoner)
+        tag = asyncio.run(rendered(reader, request(), prompt))
+        assert tag == structural_tag("qwen_xml", TOOLS, reasoning=covered)
+
+
+def test_reasoning_text_and_calls_come_apart_whole_and_streamed():
+    tools = [tool("f", {"type": ["string", "array"]})]
+    reply = Reply([Call("f", {"value": "<b>7"}), Call("f", {"value": [7]})], "Sure.", "Hmm.")
+    meant = [call.arguments for call in reply.calls]
+    for format, reasoner in REASONERS.items():
+        wire = wire_format(format)
+        asked = parser(format, reasoning_parser_name=reasoner).adjust_request(request(tools))
+        text = wire.render_turn(reply)
+        tokens = TOKENIZER.encode(text)
+        reader = parser(format, reasoning_parser_name=reasoner)
+        thought, content, calls = reader.parse(text, asked, True, tokens)
+        got = thought.strip(), content.strip(), [json.loads(call.arguments) for call in calls]
+        assert got == ("Hmm.", "Sure.", meant), (format, got)
+        prompt = TOKENIZER.encode(wire.outline.think_begin * wire.outline.prompt_opens_think)
+        for size in 1, 5:
+            reader, deltas = parser(format, reasoning_parser_name=reasoner), []
+            for at in range(0, len(tokens), size):
+                some, last = tokens[at : at + size], at + size >= len(tokens)
+                delta = reader.parse_delta(
+                    TOKENIZER.decode(some), some, asked, prompt, finished=last
+                )
+                deltas += [delta] * bool(delta)
+            parts = [part for delta in deltas for part in delta.tool_calls]
+            written = (
+                "".join(p.function.arguments or "" for p in parts if p.index == n) for n in (0, 1)
+            )
+            said = (
+                "".join(getattr(d, f) or "" for d in deltas).strip()
+                for f in ("reasoning", "content")
+            )
+            got = *said, list(map(json.loads, written))
+            assert got == ("Hmm.", "Sure.", meant), (format, size, got)
+
+
+def test_a_name_that_has_moved_is_named():
+    from vllm.renderers.online_renderer import OnlineRenderer
+
+    del OnlineRenderer.render_chat, sys.modules["tooldecode.vllm_plugin.parsers"]
+    assert parser(prefix="")
+    try:
+        parser()
+    except RuntimeError as error:
+        assert f"render_chat, which vLLM {vllm.__version__} does not have" in str(error)
+    else:
+        raise AssertionError("the plug-in loaded")
+
+
+def outcome(check):
+    try:
+        return check()
+    except Exception:
+        return traceback.format_exc()
+
+
+register()
+checks = {name: check for name, check in globals().items() if name.startswith("test_")}
+print(json.dumps({name: outcome(check) for name, check in checks.items()}))
