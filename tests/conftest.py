@@ -1,5 +1,6 @@
 import os
 import signal
+from itertools import product
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,14 +19,19 @@ if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // int(workers))))
 
 
+# Each marker's tests run only under its flag, for which `./start test` installs the engine.
+ENGINES = {"vllm": "--vllm", "llama_cpp": "--llama-cpp", "sglang": "--sglang"}
+
+
 def pytest_addoption(parser):
-    parser.addoption("--vllm", action="store_true", help="also run the tests that start vLLM")
+    for marker, flag in ENGINES.items():
+        parser.addoption(flag, action="store_true", help=f"also run the tests marked {marker}")
 
 
 def pytest_collection_modifyitems(config, items):
     # `./start test` hands out whole files in this order. The slowest start first, so that the
     # quick ones even out the workers at the end.
-    served = {item.path for item in items if item.get_closest_marker("vllm")}
+    served = {item.path for item in items if any(map(item.get_closest_marker, ENGINES))}
     items.sort(
         key=lambda item: (
             item.path.name != "test_installed.py",
@@ -33,10 +39,9 @@ def pytest_collection_modifyitems(config, items):
             item.path.parent.name != "notebooks",
         )
     )
-    if not config.getoption("--vllm"):
-        for item in items:
-            if item.get_closest_marker("vllm"):
-                item.add_marker(pytest.mark.skip(reason="needs a real vLLM: ./start test --vllm"))
+    for item, (marker, flag) in product(items, ENGINES.items()):
+        if item.get_closest_marker(marker) and not config.getoption(flag):
+            item.add_marker(pytest.mark.skip(reason=f"needs the real engine: ./start test {flag}"))
 
 
 @pytest.fixture(scope="session")

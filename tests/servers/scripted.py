@@ -108,7 +108,8 @@ def masking(*sites, tags=False, strict=False):
     """A server that masks `sites` unasked, and may obey a request's tag or a strict tool."""
 
     def answer(body):
-        if "response_format" in body or (tags and PASSWORD in str(body.get("structured_outputs"))):
+        has_schema = "json_schema" in body.get("response_format", {})
+        if has_schema or (tags and PASSWORD in str(body.get("structured_outputs"))):
             return prose(PASSWORD, masked=True)
         if number_of(body) is not None:
             return obliging(body)

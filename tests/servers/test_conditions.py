@@ -1,5 +1,6 @@
 """What each condition sends. That vLLM then does as labelled is in test_real_vllm.py."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,6 +8,7 @@ from servers.scripted import TOOL, case, completion, masking, number_of, prose, 
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.types import CONDITIONS
+from tooldecode.cli import main
 from tooldecode.engines.names import rename, restore, wire_names
 from tooldecode.grammar import conditions as tags
 from tooldecode.grammar.stock import stock_tag
@@ -17,13 +19,13 @@ from tooldecode.runs.store import load_run
 VLLM = masking(tags=True, strict=True)
 
 
-def run(server, out, cases, conditions, **profile):
+def run(server, out, cases, conditions, failures=0, **profile):
     """The bodies that were sent for the cases."""
     endpoint = {"base_url": server.url, "concurrency": 1, "retries": 0}
     fields = {"model": "m", "engine": "endpoint", "formats": ["hermes"], "endpoint": endpoint}
     before = len(server.bodies)
     with Runner(Profile(name="p", **fields | profile)) as runner:
-        assert runner.run(cases, out, conditions) == 0
+        assert runner.run(cases, out, conditions) == failures
     return [body for body in server.bodies[before:] if number_of(body) is not None]
 
 
@@ -137,12 +139,34 @@ def test_a_server_that_thinks_at_length_before_it_obeys_is_not_refused(tmp_path)
     assert load_run(tmp_path).manifest["engine"]["probe"]["level"] == "none"
 
 
-def test_a_repeated_tool_set_has_its_tag_built_once(tmp_path, monkeypatch):
-    built, build = [], tags.structural_tag
-    monkeypatch.setattr(tags, "structural_tag", lambda *a, **k: built.append(a) or build(*a, **k))
+def test_each_tag_is_built_once_and_before_the_event_loop_starts(tmp_path, monkeypatch):
+    sent_before = []
+
+    def build(condition, format, request):
+        with pytest.raises(RuntimeError, match="no running event loop"):
+            asyncio.get_running_loop()
+        sent_before.append(sum(number_of(body) is not None for body in server.bodies))
+        if request["tools"] == [tool("t0")]:
+            raise InputError("refused")
+        return "{}"
+
+    monkeypatch.setattr(tags, "tag_text", build)
+    cases = [case(n, tools=[tool(f"t{n % 3}")], seed=n) for n in range(9)]
     with serve(VLLM) as server:
-        run(server, tmp_path, [case(n, tools=[tool("once")]) for n in range(5)], ["custom"])
-    assert len(built) == 1
+        assert len(run(server, tmp_path, cases, ["custom"], failures=3)) == 6
+    assert sent_before == [0, 0, 0]
+
+
+def test_a_run_can_skip_the_probe_but_not_the_check_of_its_condition(tmp_path, capsys):
+    (tmp_path / "w.jsonl").write_text(json.dumps(case(1).request))
+    with serve(masking()) as server:
+        command = ["run", str(tmp_path / "w.jsonl"), "--base-url", server.url, "--model", "m"]
+        assert main([*command, "--no-probe", "--out", str(tmp_path / "a")]) == 0
+        assert list(map(number_of, server.bodies)) == [1]
+        tagged = ["--conditions", "custom", "--format", "hermes", "--out", str(tmp_path / "b")]
+        assert main([*command, "--no-probe", *tagged]) == 2
+    assert "does not apply a structural tag" in capsys.readouterr().err
+    assert load_run(tmp_path / "a").manifest["engine"]["probe"]["level"] == "unknown"
 
 
 def test_dotted_names_change_on_the_wire_alone(tmp_path):

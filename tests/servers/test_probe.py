@@ -73,6 +73,31 @@ def test_no_mask_counts_only_if_a_forced_reply_shows_one(probe, control, level):
     assert found["level"] == level
 
 
+@pytest.mark.parametrize(
+    ("redrawn", "level"),
+    [
+        (with_logprobs(["name", "arguments"]), "parameter"),
+        (with_logprobs(["name"], urgency="extreme"), "function"),
+        (with_logprobs([], name="alert"), "none"),
+        (with_logprobs([]), "unknown"),  # no draw was refused, so no mask had to show
+        (with_logprobs(["name", "arguments", "free text"]), "unknown"),
+    ],
+)
+def test_probabilities_after_sampling_show_a_hidden_mask(probe, redrawn, level):
+    def as_probabilities(step):
+        listed = [{"token": "x", "prob": 0.05} for a in step["top_logprobs"] if a["logprob"] > -99]
+        return {"token": step["token"], "prob": 0.05, "top_probs": listed}
+
+    def answer(body):
+        if not body.get("post_sampling_probs"):
+            return prose(PASSWORD) if "response_format" in body else with_logprobs([])
+        (choice,) = redrawn["choices"]
+        steps = list(map(as_probabilities, choice["logprobs"]["content"]))
+        return {"choices": [choice | {"logprobs": {"content": steps}}]}
+
+    assert probe(answer)["level"] == level
+
+
 def test_a_mention_in_reasoning_does_not_hide_the_call(probe):
     reply = with_logprobs(MASKS["parameter"])
     reply["choices"][0]["logprobs"]["content"].insert(0, step(f'Use {NAME}, "high". ', False))

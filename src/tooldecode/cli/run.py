@@ -12,7 +12,7 @@ from tooldecode.cli import positive
 if TYPE_CHECKING:
     from tooldecode.runs.profiles import Profile
 
-_ENDPOINT_OPTIONS = ("base_url", "concurrency", "stream", "timeout", "retries")
+_ENDPOINT_OPTIONS = ("base_url", "concurrency", "stream", "timeout", "retries", "probe")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stream", action=argparse.BooleanOptionalAction, help="default: as each request says")
     add("--timeout", metavar="S", type=float, help="seconds that an attempt may take in all")
     add("--retries", metavar="N", type=int, help="further attempts at a failed request")
+    add("--probe", action=argparse.BooleanOptionalAction, help="ask first what a server enforces")
     add("--no-trace", action="store_true", help="leave out per-token records, for a small run")
 
 

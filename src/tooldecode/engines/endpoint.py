@@ -1,10 +1,12 @@
 """Run cases on any OpenAI-compatible server."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.tools import declared_tools
@@ -12,15 +14,18 @@ from tooldecode.base.types import AS_SERVED, Case, Completion, Json
 from tooldecode.engines.base import REQUEST_STYLE, Job, Store, Target
 from tooldecode.engines.client import ChatClient, RequestFailed, T, Unreachable, run_async
 from tooldecode.engines.names import rename, restore, wire_names
-from tooldecode.engines.probe import Probe, Prober
+from tooldecode.engines.probe import SKIPPED, Probe, Prober
 from tooldecode.engines.settings import EndpointSettings
 from tooldecode.engines.standin import plain_history
+from tooldecode.engines.tag_fields import TAG_FIELDS, in_field
 
 log = logging.getLogger(__name__)
 
 TAGGED = {"function", "custom"}  # the conditions whose grammar can only travel with the request
 # A server adds its own grammar to a request's, so it must enforce no more than the condition.
 RULED_OUT = {"function": {"free", "custom"}, "parameter": {"free", "function", "custom"}}
+# Where vLLM, llama.cpp and SGLang tell their version.
+VERSION_ROUTES = {"/version": "version", "/props": "build_info", "/server_info": "version"}
 
 
 class EndpointEngine:
@@ -28,6 +33,7 @@ class EndpointEngine:
         self.target, self.settings, self._key = target, settings, key
         self._checked, self._answered = {AS_SERVED}, False
         self._style = REQUEST_STYLE
+        self._tags: dict[str, str | InputError | None] = {}
 
     def client(self) -> ChatClient:
         client = ChatClient(self.target.model, self.settings, self._key)
@@ -36,7 +42,7 @@ class EndpointEngine:
 
     @cached_property
     def probe(self) -> Probe:
-        probe = self._ask(Prober.probe)
+        probe = self._ask(Prober.probe) if self.settings.probe else SKIPPED
         self._answered = probe.replies > 0
         return probe
 
@@ -47,11 +53,14 @@ class EndpointEngine:
 
     @cached_property
     def version(self) -> str:
-        async def ask() -> Json:
+        async def ask() -> str:
             async with self.client() as client:
-                return await client.beside_api("/version")
+                for route, key in VERSION_ROUTES.items():
+                    if found := (await client.beside_api(route)).get(key):
+                        return str(found)
+            return "unknown"
 
-        return str(run_async(ask()).get("version", "unknown"))
+        return run_async(ask())
 
     def describe(self) -> Json:
         probe = asdict(self.probe)  # first, as it is what fails on a wrong key, model or URL
@@ -75,7 +84,8 @@ class EndpointEngine:
             raise InputError(
                 f"Condition {clash[0]!r} would be mislabelled: this server enforces a grammar at "
                 f"level {self.level!r} on every request ({self.probe.evidence}). Run "
-                f"'{AS_SERVED}', or start the server with --tool-strict-level auto."
+                f"'{AS_SERVED}' or {self.level!r}, or turn that grammar off. On vLLM that is "
+                "--tool-strict-level auto; llama.cpp has no such switch."
             )
         if self.level == "unknown" and set(map(self._grammar_by, wanted)) != {"strict"}:
             log.warning(
@@ -91,8 +101,13 @@ class EndpointEngine:
 
     def generate(self, jobs: Sequence[Job], store: Store) -> None:
         self.check({condition for _, conditions in jobs for condition in conditions})
-        waiting = ((case, condition) for case, conditions in jobs for condition in conditions)
-        run_async(self._work_through(waiting, store))
+        waiting = [(case, condition) for case, conditions in jobs for condition in conditions]
+        # Tags are built now: in the event loop, that would add to every latency in flight.
+        for case, condition in waiting:
+            if condition not in (AS_SERVED, "free"):
+                with suppress(RequestFailed):  # stored when its turn comes
+                    self.request(case, condition)
+        run_async(self._work_through(iter(waiting), store))
 
     def request(self, case: Case, condition: str) -> Json:
         """The body that is sent for a case under a condition."""
@@ -116,7 +131,7 @@ class EndpointEngine:
         if by in ("strict", "server") or body.get("tool_choice") == "none":
             return body
         if by == "request" and (tag := self._tag(body, condition)):
-            body["structured_outputs"] = {"structural_tag": tag}
+            body |= self._carrying(tag, body)
         # Either would switch the server's own grammar on, in place of the tag, which carries both.
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)
@@ -177,10 +192,10 @@ class EndpointEngine:
             obstacle: str | None = "the server's own grammar would replace it"
         elif not format:
             obstacle = "the wire format is unknown: give --format"
-        elif not self._applies_tags:
+        elif not (field := self._tag_field):
             obstacle = "the server ignores structural tags"
         else:
-            obstacle = self._ask(lambda prober: prober.other_stock_tag(format))
+            obstacle = self._ask(lambda prober: prober.other_stock_tag(format, field))
         if obstacle:
             log.warning(
                 "The stock tag cannot be sent (%s), so condition 'parameter' sets `strict` on each "
@@ -190,8 +205,15 @@ class EndpointEngine:
         return not obstacle
 
     @cached_property
-    def _applies_tags(self) -> bool:
-        return self._ask(Prober.applies_tags)
+    def _tag_field(self) -> str | None:
+        obeyed = (f for f in TAG_FIELDS if self._ask(partial(Prober.applies_tags, field=f)))
+        return next(obeyed, None)
+
+    def _carrying(self, tag: str, body: Json) -> Json:
+        field = self._tag_field or TAG_FIELDS[0]
+        if body.get(field) not in (None, {"type": "text"}):
+            raise RequestFailed(f"no tag for this request: the server needs its {field} for one")
+        return in_field(field, tag)
 
     def _ask(self, question: Callable[[Prober], Awaitable[T]], strict: bool = False) -> T:
         async def ask() -> T:
@@ -203,11 +225,17 @@ class EndpointEngine:
     def _tag(self, body: Json, condition: str) -> str | None:
         from tooldecode.grammar.conditions import tag_text  # loads xgrammar
 
-        try:
-            # No reasoning in the tag: vLLM starts the grammar where the reasoning ends.
-            return tag_text(condition, self._format(condition), body)
-        except InputError as error:
-            raise RequestFailed(f"no tag for these tools: {error}") from error
+        # `tag_text` forgets old tool sets, and a run needs all of its own at once.
+        asked = [body.get(name) for name in ("tools", "tool_choice", "parallel_tool_calls")]
+        if (key := json.dumps([condition, declared_tools(body), asked])) not in self._tags:
+            try:
+                # No reasoning in the tag: a server starts the grammar where the reasoning ends.
+                self._tags[key] = tag_text(condition, self._format(condition), body)
+            except InputError as error:
+                self._tags[key] = error
+        if isinstance(tag := self._tags[key], InputError):
+            raise RequestFailed(f"no tag for these tools: {tag}")
+        return tag
 
     def _format(self, condition: str) -> str:
         if name := self.target.format or self.probe.format:
@@ -215,10 +243,10 @@ class EndpointEngine:
         raise InputError(f"Condition {condition!r} needs the model's wire format: give --format.")
 
     def _check_tags(self, condition: str) -> None:
-        if not self._applies_tags:
+        if not self._tag_field:
             raise InputError(
                 f"Condition {condition!r} would be mislabelled: this server does not apply a "
-                "structural tag sent in `structured_outputs`, as vLLM does."
+                "structural tag, in vLLM's `structured_outputs` or in SGLang's `response_format`."
             )
         self._format(condition)
 

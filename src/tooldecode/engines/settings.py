@@ -22,6 +22,7 @@ class EndpointSettings(Settings):
     stream: bool | None = None  # unset: as each request says
     timeout: float = Field(default=600, gt=0)  # seconds for a whole attempt
     retries: int = Field(default=5, ge=0)
+    probe: bool = True  # ask what the server enforces, before a run
     extra_body: Json = Field(default_factory=dict)
 
 

@@ -12,10 +12,19 @@ from tooldecode.engines.client import ChatClient, RequestFailed
 from tooldecode.engines.probe import evidence
 from tooldecode.engines.probe import requests as asks
 from tooldecode.engines.standin import plain_history
+from tooldecode.engines.tag_fields import TAG_FIELDS, in_field
 
 MOST_REQUESTS, AT_ONCE = 24, 8
 SHORT_REPLY, REASONED_REPLY = 160, 4096  # token limits
 LOGPROBS = {"logprobs": True, "top_logprobs": 20, "temperature": 0, "top_p": 1}
+# For llama.cpp. Its other cut-offs would look like a mask, as would a colder sampler's underflow.
+AFTER_SAMPLING = {
+    "post_sampling_probs": True,
+    "temperature": 0.6,
+    "top_k": 20,
+    "min_p": 0,
+    "seed": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,9 @@ class Probe:
         return expected != "none" or self.level == "none"
 
 
+SKIPPED = Probe("unknown", "parameter", "it was skipped", 0, 0, {}, None)
+
+
 class Prober:
     """One probe of one server. With `strict`, of what it enforces on a strict tool."""
 
@@ -48,6 +60,7 @@ class Prober:
         self._requests = self._replies = 0
         self._failure: RequestFailed | None = None
         self._masked: dict[str, list[int]] = defaultdict(list)
+        self._word_starts: set[str] = set()
         self._format: str | None = None
         self._wrapper_gap: str | None = None
         self._argument_gap: str | None = None
@@ -62,6 +75,7 @@ class Prober:
             if response is None or masks is None:
                 return await self._tempt("the server gives no log-probabilities")
             self._format = self._format or evidence.format_of(masks.text)
+            self._word_starts |= evidence.word_starts(response)
             for site, counts in masks.by_site(response).items():
                 self._masked[site] += counts
             if any(self._masked["free text"]):
@@ -70,13 +84,12 @@ class Prober:
                 return answer
         return self._answer("unknown", "the model wrote no call that shows the mask")
 
-    async def applies_tags(self) -> bool:
+    async def applies_tags(self, field: str = TAG_FIELDS[0]) -> bool:
         """Whether the server obeys a structural tag that comes with a tool-calling request."""
-        tag = {"structured_outputs": {"structural_tag": json.dumps(asks.FORCED_TAG)}}
-        response = await self._force(asks.GREETING, tag)
+        response = await self._force(asks.GREETING, in_field(field, json.dumps(asks.FORCED_TAG)))
         return response is not None and asks.PASSWORD in str(evidence.message_of(response))
 
-    async def other_stock_tag(self, format: str) -> str | None:
+    async def other_stock_tag(self, format: str, field: str) -> str | None:
         """Evidence that the server would build another tag than our stock tag for `format`."""
         from tooldecode.grammar.conditions import tag_for  # loads xgrammar
 
@@ -96,7 +109,7 @@ class Prober:
         if own and own != tags[0]:
             return f"the server builds another tag than the one known for {format}"
         # Otherwise its parser, which picks the tag, must at least read what ours forces.
-        forced = {"structured_outputs": {"structural_tag": tags[1] and tags[1].model_dump_json()}}
+        forced = in_field(field, tags[1].model_dump_json()) if tags[1] else {}
         response = None if own else await self._send(asks.INVITATIONS[0], forced)
         finished = response and not evidence.cut_off(response, self._max_tokens)
         if response and finished and evidence.wrapper_violation(response):
@@ -115,7 +128,7 @@ class Prober:
             if not name:
                 return None
             if doubt := await self._doubt_masks():
-                return await self._tempt(doubt)
+                return await self._read_redraws() or await self._tempt(doubt)
             return self._answer("none", seen)
         if not free:
             return None
@@ -124,6 +137,24 @@ class Prober:
         if not arguments:
             return None
         return self._answer("parameter" if any(arguments) else "function", seen)
+
+    async def _read_redraws(self) -> Probe | None:
+        """llama.cpp draws a token freely, and masks only to draw again if the grammar refuses it.
+
+        So the model is biased away from the tool's own words. A grammar must then overrule it.
+        """
+        bias = {"logit_bias": dict.fromkeys(sorted(self._word_starts), -100)}
+        for messages in asks.INVITATIONS:
+            response = await self._ask(messages, LOGPROBS | AFTER_SAMPLING | bias)
+            masks = evidence.Masks.read(response) if response else None
+            if not (response and masks and masks.after_sampling) or self._wrapper_gap:
+                break
+            sites = masks.by_site(response)
+            if any(sites["name"]) and not any(sites["free text"]):
+                self._masked = sites
+                if answer := await self._read_masks():
+                    return answer
+        return None
 
     async def _doubt_masks(self) -> str | None:
         """The positive control: a reply that was certainly forced must show its mask."""

@@ -27,20 +27,18 @@ class Masks:
 
     tokens: list[str]
     masked: list[int]
+    after_sampling: bool = False  # llama.cpp's `post_sampling_probs`
 
     @classmethod
     def read(cls, response: Json) -> "Masks | None":
-        steps = (response["choices"][0].get("logprobs") or {}).get("content") or []
-        listed = [step.get("top_logprobs") or [] for step in steps]
+        steps = _steps(response)
+        listed = list(map(_alternatives, steps))
         width = max(map(len, listed), default=0)
         if width < FEWEST_ALTERNATIVES:
             return None
-        # Some servers leave impossible alternatives out, or give them no number.
-        possible = [
-            sum(a.get("logprob") is not None and a["logprob"] > IMPOSSIBLE for a in alternatives)
-            for alternatives in listed
-        ]
-        return cls([step["token"] for step in steps], [width - n if n else 0 for n in possible])
+        possible = [sum(map(_is_possible, alternatives)) for alternatives in listed]
+        masked = [width - n if n else 0 for n in possible]
+        return cls([step["token"] for step in steps], masked, "top_probs" in steps[0])
 
     @property
     def text(self) -> str:
@@ -76,6 +74,17 @@ class Masks:
             inside = [masked for (start, _), masked in tokens if low <= start < high]
             counts += inside or [masked for (start, end), masked in tokens if start <= low < end]
         return counts
+
+
+def word_starts(response: Json) -> set[str]:
+    """The ids of listed tokens that begin the tool's name or a key. llama.cpp takes a text too."""
+    return {
+        str(each.get("id", each["token"]))
+        for step in _steps(response)
+        for each in _alternatives(step)
+        if (start := str(each.get("token", "")).lstrip("\"'=>. "))
+        and any(word.startswith(start) for word in (NAME, *KEYS))
+    }
 
 
 def message_of(response: Json) -> Json:
@@ -133,6 +142,20 @@ def format_of(text: str) -> str | None:
         if any(call.name == NAME for call in wire_format(name).parse(text).calls):
             return name
     return None
+
+
+def _steps(response: Json) -> list[Json]:
+    return (response["choices"][0].get("logprobs") or {}).get("content") or []
+
+
+def _alternatives(step: Json) -> list[Json]:
+    return step.get("top_logprobs") or step.get("top_probs") or []
+
+
+def _is_possible(alternative: Json) -> bool:
+    """Some servers leave impossible alternatives out, or give them no number."""
+    logprob = alternative.get("logprob")
+    return bool(alternative.get("prob")) if logprob is None else logprob > IMPOSSIBLE
 
 
 def _functions(response: Json) -> list[Json]:
