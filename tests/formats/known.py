@@ -1,4 +1,17 @@
-"""Tools under which given calls are valid."""
+"""The golden calls, and tools under which given calls are valid."""
+
+import json
+from pathlib import Path
+
+from tooldecode import Call
+
+
+def golden(format):
+    """Each turn's calls, with their text."""
+    text = (Path(__file__).parents[1] / "data" / "golden-calls.jsonl").read_text(encoding="utf-8")
+    rows = [row for row in map(json.loads, text.splitlines()) if row["format"] == format]
+    assert rows
+    return [([Call(**call) for call in row["calls"]], row["wire"]) for row in rows]
 
 
 def schema_of(value):

@@ -48,7 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from tooldecode.runs.runner import Runner
+    from tooldecode.runs.store import load_run
     from tooldecode.runs.workloads import BFCL_PREFIX, load_workload
+    from tooldecode.scoring.unparsed import why_unparsed
 
     profile = _profile(args)
     is_bfcl = args.workload.startswith(BFCL_PREFIX)
@@ -57,31 +59,19 @@ def run(args: argparse.Namespace) -> int:
         None if args.conditions is None else [name.strip() for name in args.conditions.split(",")]
     )
     with Runner(profile, args.format) as runner:
-        _warn_if_untaught(profile, args.format)
         limit = args.limit or (profile.workload.size if is_bfcl else None)
         cases = load_workload(args.workload, limit, seed)
         name = f"{args.workload} (seed {seed})" if is_bfcl else Path(args.workload).name
         failed = runner.run(cases, args.out, conditions, name, keep_trace=not args.no_trace)
     print(f"Stored {len(cases)} requests in {args.out}. Next: tooldecode score {args.out}")
+    if cause := why_unparsed(load_run(args.out)):
+        print(f"tooldecode: {cause}", file=sys.stderr)
     if failed:
         print(
             f"tooldecode: {failed} failed and are stored as errors. The same command retries them.",
             file=sys.stderr,
         )
     return 1 if failed else 0
-
-
-def _warn_if_untaught(profile: "Profile", format: str | None) -> None:
-    if (
-        profile.engine == "local"
-        and not profile.stand_in
-        and format not in (None, *profile.formats)
-    ):
-        print(
-            f"tooldecode: {profile.model} is not taught {format}, so it is scored as if it had "
-            "been trained on it. To teach it by example, use --profile stand-in.",
-            file=sys.stderr,
-        )
 
 
 def _profile(args: argparse.Namespace) -> "Profile":
@@ -110,6 +100,5 @@ def _profile(args: argparse.Namespace) -> "Profile":
         raise InputError(f"--{problem['loc'][0]}: {problem['msg']}.") from None
     if args.base_url is not None:
         changes["engine"] = "endpoint"
-    if args.model and args.model != profile.model:
-        changes |= {"model": args.model, "revision": None}
-    return profile.model_copy(update=changes)
+    profile = profile.model_copy(update=changes)
+    return profile.with_model(args.model) if args.model and args.model != profile.model else profile

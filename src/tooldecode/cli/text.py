@@ -10,6 +10,7 @@ from tooldecode.scoring.blame import PARTIES, cure
 from tooldecode.scoring.gate import Comparison
 from tooldecode.scoring.scores import change_text, counts, rate_text
 from tooldecode.scoring.turns import first_faults, with_turns
+from tooldecode.scoring.unparsed import why_unparsed
 
 _CHANGES_SHOWN, _SESSIONS_SHOWN = 50, 10
 
@@ -24,6 +25,8 @@ def score_text(run: Run, scores: pd.DataFrame) -> str:
         )
     if warning := run.manifest.get("warning"):
         lines.append(warning)
+    if cause := why_unparsed(run):
+        lines.append(cause)
     for condition in run.conditions:
         rows = scores[scores["condition"] == condition]
         totals = counts(rows)

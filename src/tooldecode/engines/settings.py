@@ -32,7 +32,7 @@ TEMPLATE_FILE = re.compile(r"(?P<flag>--chat.template=)?(?P<file>[^{]+\.(?:jinja
 
 class VllmSettings(Settings):
     python: str | None = None  # unset: $TOOLDECODE_VLLM_PYTHON, or else the running Python
-    tool_parser: str | None = None  # unset: the wire format's name
+    tool_parser: str | None = None  # unset: vLLM's own for the wire format
     reasoning_parser: str | None = None
     strict_level: Literal["auto", "function", "parameter"] | None = None
     speculation: Json | None = None  # vLLM's --speculative-config

@@ -80,9 +80,11 @@ _PRELUDE = """\
 def example_turns(format: str) -> list[Message]:
     """The system turn and the worked examples that open every stand-in prompt."""
     turns = [{"role": "system", "content": _SYSTEM}]
+    wire = wire_format(format)
+    header = wire.outline.text_begin if wire.outline.preamble else ""  # harmony's text needs one
     for tools, question, answer in _EXAMPLES:
         listing = "".join(json.dumps(tool) + "\n" for tool in tools)
-        reply = answer if isinstance(answer, str) else wire_format(format).render(answer)
+        reply = header + answer if isinstance(answer, str) else wire.render(answer)
         turns.append({"role": "user", "content": f"Tools:\n{listing}\n{question}"})
         turns.append({"role": "assistant", "content": reply})
     return turns

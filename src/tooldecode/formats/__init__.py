@@ -1,7 +1,9 @@
 """The wire formats: how each family of models writes a tool call."""
 
+from collections.abc import Iterator
+
 from tooldecode.base.errors import unknown
-from tooldecode.base.types import Message, Reply
+from tooldecode.base.types import Call, Message, Reply
 from tooldecode.formats import deepseek, dsml, glm, harmony, hermes, kimi, qwen
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.values import dumps
@@ -20,14 +22,21 @@ _REGISTRY: tuple[WireFormat, ...] = (
     harmony.HARMONY,
 )
 FORMATS = tuple(wire.name for wire in _REGISTRY)
-_BY_NAME = {name: wire for wire in _REGISTRY for name in (wire.name, *wire.aliases)}
+BY_NAME = {name: wire for wire in _REGISTRY for name in (wire.name, *wire.aliases)}
 
 
 def wire_format(name: str) -> WireFormat:
     """The format of this name, ours or that of vLLM's `--tool-call-parser`."""
-    if not isinstance(name, str) or name not in _BY_NAME:
-        raise unknown("wire format", str(name), _BY_NAME)
-    return _BY_NAME[name]
+    if not isinstance(name, str) or name not in BY_NAME:
+        raise unknown("wire format", str(name), BY_NAME)
+    return BY_NAME[name]
+
+
+def readers_of(text: str) -> Iterator[tuple[WireFormat, list[Call]]]:
+    """The formats in which the text holds calls, with those calls."""
+    for wire in _REGISTRY:
+        if wire.outline.trigger in text and (calls := wire.parse(text).calls):
+            yield wire, calls
 
 
 def has_marker(text: str) -> bool:

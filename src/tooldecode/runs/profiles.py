@@ -14,9 +14,11 @@ from tooldecode.base.paths import locate, packaged, workspace
 from tooldecode.base.types import AS_SERVED, CONDITIONS
 from tooldecode.engines.base import Sampling, Settings, Target
 from tooldecode.engines.settings import TEMPLATE_FILE, EndpointSettings, LocalSettings, VllmSettings
-from tooldecode.formats import wire_format
+from tooldecode.engines.templates import Habits, habits_of
+from tooldecode.formats import BY_NAME
 
 DEFAULT_PROFILE = "cpu"
+_NO_CALL = "writes no call in a known format"
 
 
 class Workload(Settings):
@@ -36,7 +38,7 @@ class Profile(Settings):
     model: str = Field(min_length=1)
     revision: str | None = None
     engine: Literal["local", "vllm", "endpoint"] = "local"
-    formats: tuple[str, ...] = ()  # the first is the default; a bare endpoint needs none
+    formats: tuple[str, ...] = ()  # the first is the default; unset: the chat template's
     conditions: tuple[str, ...] = Field(default=CONDITIONS, min_length=1)
     stand_in: bool = False
     reasoning: bool = False
@@ -57,7 +59,7 @@ class Profile(Settings):
     @field_validator("formats")
     @classmethod
     def _known_formats(cls, formats: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(wire_format(name).name for name in formats))
+        return tuple(dict.fromkeys(map(_format, formats)))
 
     @field_validator("conditions")
     @classmethod
@@ -66,9 +68,48 @@ class Profile(Settings):
 
     @model_validator(mode="after")
     def _has_a_format(self) -> Self:
-        if not self.formats and self.engine != "endpoint":
-            raise InputError(f'the {self.engine} engine needs `formats`, such as ["hermes"]')
+        if self.formats or self.engine == "endpoint":  # whose probe finds the format
+            return self
+        needs = f'the {self.engine} engine needs `formats`, such as ["hermes"]'
+        if self.stand_in:
+            raise InputError(f"{needs}, to teach a stand-in")
+        try:
+            habits = self._habits()
+        except InputError as error:
+            raise InputError(f"{needs}. {error}") from None
+        if not habits.format:
+            raise InputError(f"{needs}: the chat template of {self.model} {_NO_CALL}.")
+        # Not counted among the fields that were set, so that `with_model` reads them again.
+        vars(self)["formats"] = (habits.format,)
+        if "reasoning" not in self.model_fields_set:
+            vars(self)["reasoning"] = habits.reasoning
         return self
+
+    def _habits(self) -> Habits:
+        """By the template that the engine will use: a file among vLLM's flags, or the model's."""
+        named = map(TEMPLATE_FILE.fullmatch, self.vllm.flags if self.engine == "vllm" else [])
+        file = next((str(locate(found["file"])) for found in named if found), None)
+        return habits_of(file or self.model, self.revision)
+
+    def with_model(self, model: str) -> "Profile":
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        try:
+            return Profile.model_validate(given | {"model": model, "revision": None})
+        except ValidationError as error:
+            raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+    def format_warning(self, format: str | None) -> str:
+        """Words for a format that is not the model's own. A stand-in's never is."""
+        try:
+            own = format if self.stand_in or self.engine == "endpoint" else self._habits().format
+        except InputError:  # some models have an encoder in place of a template
+            return ""
+        does = f"writes calls in {own}" if own else _NO_CALL
+        return (own != format) * (
+            f"The chat template of {self.model} {does}, but the model is read as {format}. "
+            + f'Set formats = ["{own}"], or leave it out. ' * bool(own)
+            + f"To teach it {format} by example, set stand_in = true."
+        )
 
     def with_sampling(self, **changes: Any) -> "Profile":
         try:
@@ -84,11 +125,15 @@ class Profile(Settings):
         return Target(
             model=self.model,
             revision=self.revision,
-            format=next(iter(self.formats), None) if format is None else wire_format(format).name,
+            format=next(iter(self.formats), None) if format is None else _format(format),
             stand_in=self.stand_in,
             reasoning=self.reasoning,
             sampling=self.sampling,
         )
+
+
+def _format(name: str) -> str:
+    return BY_NAME[_known("format", (name,), tuple(BY_NAME))[0]].name
 
 
 def known_conditions(names: tuple[str, ...]) -> tuple[str, ...]:

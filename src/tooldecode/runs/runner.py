@@ -1,5 +1,6 @@
 """Profile and workload in, stored run out."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -70,6 +71,8 @@ class Runner(ExitStack):
     @property
     def engine(self) -> Engine:
         if self._engine is None:
+            if warning := self.profile.format_warning(self.target.format):
+                logging.getLogger(__name__).warning("tooldecode: %s", warning)
             self._engine = self.enter_context(self._opener(self.profile, self.target.format))
         return self._engine
 

@@ -3,13 +3,10 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from huggingface_hub import hf_hub_download
 from IPython.display import HTML
-from jinja2 import TemplateError
 from matplotlib.container import BarContainer
 
 from tooldecode.base.errors import InputError
@@ -18,12 +15,12 @@ from tooldecode.base.types import Call, Case, Completion, Message, Reply, Tool
 from tooldecode.display.parts import Panels, panels
 from tooldecode.display.style import LIGHT, label
 from tooldecode.display.tokens import PHASE_COLOURS, chips
+from tooldecode.engines.templates import chat_template, rendered
 from tooldecode.formats import FORMATS, chat_message, wire_format
 from tooldecode.formats.phases import token_phases
-from tooldecode.formats.typescript import declare_namespace
 from tooldecode.formats.values import json_type
 from tooldecode.grammar.examples import tool_of
-from tooldecode.grammar.vocab import HUB_SECONDS, Vocabulary, vocabulary_for
+from tooldecode.grammar.vocab import Vocabulary, vocabulary_for
 from tooldecode.scoring.verdict import check_call, judge
 
 __all__ = [
@@ -75,40 +72,8 @@ def _declared_by(calls: list[Call]) -> Tool:
 
 
 def own_prompt(model: str, messages: list[Message], tools: list[Tool]) -> str:
-    """Rendered in Jinja's sandbox: only the template is fetched, never the model's code."""
-    from transformers.utils.chat_template_utils import render_jinja_template  # slow to import
-
-    try:
-        rendered = render_jinja_template(
-            [messages],
-            tools=list(tools),
-            chat_template=_template(model),
-            add_generation_prompt=True,
-            # Kimi's template leaves this to the tokenizer code that is not run here.
-            tools_ts_str=declare_namespace(tools),
-        )
-    except (TemplateError, TypeError) as error:
-        raise InputError(f"The chat template of {model} did not render: {error}") from None
-    return rendered[0][0]  # the prompts come first, and ours is the only one
-
-
-def _template(model: str) -> str:
-    template = _read(model, "chat_template.jinja")
-    if template is None and (config := _read(model, "tokenizer_config.json")):
-        template = json.loads(config).get("chat_template")
-    if not isinstance(template, str):
-        raise InputError(f"The chat template of {model} could not be had.")
-    return template
-
-
-def _read(model: str, filename: str) -> str | None:
-    try:
-        path = Path(model, filename)
-        if not path.parent.is_dir():
-            path = Path(hf_hub_download(model, filename, etag_timeout=HUB_SECONDS))
-        return path.read_text(encoding="utf-8")
-    except Exception:  # the hub client's errors share no base class
-        return None
+    """A whole prompt, by the model's own chat template."""
+    return rendered(chat_template(model), messages, tools)
 
 
 def tokens_of(format: str, text: str, vocabulary: Vocabulary) -> pd.DataFrame:

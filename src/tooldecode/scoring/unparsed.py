@@ -1,0 +1,35 @@
+"""Why a run holds no calls, when the model did write some."""
+
+from collections import Counter
+
+from tooldecode.base.replies import server_fault
+from tooldecode.base.types import text_of
+from tooldecode.formats import readers_of, wire_format
+from tooldecode.runs.store import Run
+from tooldecode.scoring.markup import marked_call, unmarked_call
+
+
+def why_unparsed(run: Run) -> str:
+    """The cause, for the first condition under which calls were written and none was parsed."""
+    for condition in run.conditions:
+        replies = [
+            (each.response["choices"][0]["message"], run.cases[each.case_id].tools)
+            for each in run.completions
+            if each.condition == condition and each.response and not server_fault(each.response)
+        ]
+        if any(m.get("tool_calls") or m.get("function_call") for m, _ in replies):
+            continue
+        written: Counter[str] = Counter()
+        for message, tools in replies:
+            text, names = text_of(message), [t.get("function", t).get("name") for t in tools]
+            if marked_call(text, names) or unmarked_call(text, names):
+                written[next((wire.name for wire, _ in readers_of(text)), "")] += 1
+        for format, count in written.most_common(1):
+            start = f"No reply was parsed as a call under {condition}, but {count} hold one"
+            if not format:
+                return f"{start} that no known format reads. Is the model trained to call tools?"
+            return (
+                f"{start} in the format {format}. Run it with --format {format}, or start vLLM "
+                f"with --enable-auto-tool-choice --tool-call-parser {wire_format(format).parser}."
+            )
+    return ""

@@ -1,0 +1,106 @@
+"""Qwen, GLM and gpt-oss: each spelling under our tag, through our parser and through vLLM's."""
+
+import json
+
+import pytest
+from formats.known import golden, tools_for
+
+from tooldecode import Call, accepts, stock_tag, structural_tag, wire_format
+from tooldecode.base.types import Reply
+from tooldecode.formats import FORMATS
+from tooldecode.grammar.vocab import load_vocabulary
+
+CALL = Call("f", {"on": True})
+TOOLS = tools_for([CALL, Call("g", {})])
+TO, CHANNEL, BODY = " to=functions.f", "<|channel|>commentary", '<|message|>{"on": true}'
+NEXT = "<|end|><|start|>assistant"
+THOUGHT, ANSWER = f"<|channel|>analysis<|message|>Hm.{NEXT}", "<|channel|>final<|message|>"
+QWEN = "<tool_call>\n<function=f>\n<parameter=on>\n{}\n</parameter>\n</function>\n</tool_call>"
+GLM = "{0}<tool_call>f{0}<arg_key>on</arg_key>{0}<arg_value>true</arg_value>{0}</tool_call>"
+# A header, and whether XGrammar's tag and vLLM's take it.
+HEADERS = [
+    (f"{CHANNEL}{TO} <|constrain|>json", False, True),
+    (f"{CHANNEL}{TO}<|constrain|>json", True, False),
+    (f"{TO}{CHANNEL} json", True, True),
+    (f"{TO}{CHANNEL} <|constrain|>json", True, True),
+    (f"{CHANNEL}{TO}", False, False),
+    (f"<|channel|>analysis{TO} <|constrain|>json", False, True),
+]
+SPELLINGS = [
+    ("qwen_xml", QWEN.format("True"), [CALL]),
+    ("qwen_xml", "Let me see.\n\n" + QWEN.format("true"), [CALL]),
+    ("qwen_xml", "<tool_call>\n<function=g>\n\n</function>\n</tool_call>", [Call("g", {})]),
+    ("glm", GLM.format("\n") * 2, [CALL] * 2),
+    ("glm", "<tool_call>g\n</tool_call>", [Call("g", {})]),
+    *(("harmony", f"{header}{BODY}<|call|>", [CALL]) for header, _, _ in HEADERS),
+    ("harmony", f"{THOUGHT}{CHANNEL}<|message|>Wait.{NEXT}{TO}{CHANNEL} json{BODY}", [CALL]),
+    ("harmony", f"{THOUGHT}{ANSWER}Write to=functions.f<|return|>", []),
+]
+GOLDEN = [(f, text, calls) for f in ("qwen_xml", "glm", "harmony") for calls, text in golden(f)]
+
+
+@pytest.mark.parametrize(("format", "text", "calls"), SPELLINGS)
+def test_a_spelling_is_parsed_and_admitted(format, text, calls):
+    reply = wire_format(format).parse(text, TOOLS)
+    assert (reply.calls, reply.broken) == (calls, [])
+    assert accepts(structural_tag(format, TOOLS), text)
+
+
+@pytest.mark.vllm
+@pytest.mark.parametrize(("format", "text", "calls"), SPELLINGS + GOLDEN)
+def test_a_call_arrives_through_vllms_parser(format, text, calls, parsers):
+    wire = wire_format(format)
+    for delta in (0, 1, 4):
+        got = parsers.receive(
+            wire.parser, load_vocabulary(wire.vocabulary), tools_for(calls or [CALL]), text, delta
+        )
+        assert [Call(c["name"], json.loads(c["arguments"])) for c in got.calls] == calls, got
+
+
+@pytest.mark.parametrize(("header", "xgrammars", "vllms"), HEADERS)
+def test_the_two_stock_tags_of_harmony_disagree(header, xgrammars, vllms):
+    assert (
+        accepts(stock_tag("harmony", TOOLS, builtin=True), f"{header}{BODY}<|call|>") == xgrammars
+    )
+    assert accepts(stock_tag("harmony", TOOLS), header + BODY) == vllms
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "tool_choice"),
+    [
+        ("qwen_xml", QWEN.format("true").replace(">\n<function=f", "><function=zzz"), "auto"),
+        ("qwen_xml", QWEN.format("true").removeprefix("<tool_call>\n"), "auto"),
+        ("qwen_xml", QWEN.format("None"), "auto"),
+        ("harmony", f"{CHANNEL}{TO}{CHANNEL} json{BODY}", "auto"),
+        ("harmony", f"{TO}{BODY}", "auto"),
+        ("harmony", "Hello", "auto"),
+        ("harmony", "", "required"),
+        ("harmony", THOUGHT, "required"),
+        ("harmony", f"{ANSWER}Hello", "required"),
+    ],
+)
+def test_a_near_miss_is_refused(format, text, tool_choice):
+    assert not accepts(structural_tag(format, TOOLS, tool_choice=tool_choice), text)
+
+
+def test_harmonys_channels_part_reasoning_text_and_calls():
+    wire = wire_format("openai")
+    for reply in (Reply([CALL], "Wait.", "Hm."), Reply([], "Yes.", "Hm.")):
+        assert wire.parse(wire.render_turn(reply) + wire.stop(reply)) == reply
+    assert wire.parse(THOUGHT[:-9]) == Reply(reasoning="Hm.")
+    assert [b.problem for b in wire.parse(f"{THOUGHT}{TO}{CHANNEL}").broken] == ["truncated"]
+
+
+def test_glm_gets_its_keys_and_scalar_types_fixed_unasked():
+    tag, text = stock_tag("glm47", TOOLS, "function"), GLM.format("")
+    assert accepts(tag, text) and accepts(tag, "<tool_call>f</tool_call>")
+    for old, new in ((">on<", ">off<"), ("true", "yes"), (">f<", ">f\n<")):
+        assert not accepts(tag, text.replace(old, new))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_text_may_begin_like_a_marker(format):
+    wire = wire_format(format)
+    near = " ".join(["<toolbar/>", "<tool_calendar>", *(f"{m[:-1]}x" for m in wire.markers)])
+    turn = wire.render_turn(Reply([CALL], near, near))
+    assert accepts(structural_tag(format, TOOLS, reasoning=True), turn)
