@@ -13,7 +13,7 @@ from tooldecode.base.errors import InputError
 from tooldecode.base.tools import name_of
 from tooldecode.cli import main
 from tooldecode.runs.profiles import load_profile
-from tooldecode.studies.overhead import dummy, load_bench, load_plan, read_load, server_tools
+from tooldecode.studies.overhead import dummy, load_bench, load_plan, server_tools
 
 TOOLS = server_tools("github")[:3]
 
@@ -86,7 +86,7 @@ def test_bad_input_starts_no_server(flags, cause, tmp_path, capsys):
 def test_another_file_is_not_taken_for_a_result(tmp_path):
     (tmp_path / "tools.json").write_text(json.dumps(TOOLS))
     with pytest.raises(InputError, match=r"tools\.json, line 1: not the output"):
-        read_load(tmp_path / "tools.json")
+        load_bench.read_load(tmp_path / "tools.json")
 
 
 @pytest.mark.vllm

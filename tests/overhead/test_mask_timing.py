@@ -69,6 +69,15 @@ def test_every_grammar_is_timed_on_the_same_tokens(vocabulary):
         time_masks({"hermes": vocabulary}, [bad])
 
 
+def test_tools_that_llguidance_cannot_take_are_still_timed():
+    odd = feature_sample("odd", {"type": "array", "uniqueItems": True}, [1]).tools
+    result = mask_bench.bench_masks(
+        load_profile("tiny"), ["hermes"], odd, ["tool-sets", "ordinary"]
+    )
+    assert list(result["formats"]["hermes"]["mask_us"]) == ["stock", "custom"]
+    assert "your tools" in mask_bench.text(json.loads(json.dumps(result, allow_nan=False)))
+
+
 def test_more_tools_hide_the_same_calls():
     alone, crowded = bfcl_samples(3), bfcl_samples(3, tools=128)
     for one, many in zip(alone, crowded, strict=True):

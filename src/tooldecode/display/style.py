@@ -102,7 +102,7 @@ def styled(font_size: float = 10) -> AbstractContextManager[None]:
 
 def look(condition: Any, spare: Iterator[tuple[str, str]] | None = None) -> dict[str, Any]:
     """A condition's colour and marker. Anything else takes the next `spare` pair, or is grey."""
-    stored = _SAME.get(condition, condition)
+    stored = (_SAME | {"plug-in": "as-served"}).get(condition, condition)
     if stored in CONDITION_COLOURS:
         return {"color": CONDITION_COLOURS[stored], "marker": CONDITION_MARKERS[stored]}
     return dict(zip(("color", "marker"), next(spare) if spare else ("#8C8C8C", "o"), strict=True))

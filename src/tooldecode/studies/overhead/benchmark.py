@@ -77,7 +77,8 @@ def bench_masks(
 
 def _means(table: pd.DataFrame, column: str, *keys: str) -> dict:
     means = table.groupby([*keys, "grammar"], sort=False)[column].mean().unstack(sort=False)
-    return means[list(GRAMMARS)].round(2).to_dict("index")
+    rows = means.reindex(columns=list(GRAMMARS)).round(2)
+    return {key: row.dropna().to_dict() for key, row in rows.iterrows()}
 
 
 def bound_is_enforced(format: str, feature: str) -> bool:
@@ -91,7 +92,7 @@ def bound_is_enforced(format: str, feature: str) -> bool:
 
 def text(result: Json) -> str:
     def each(times: Json) -> str:
-        return " / ".join(f"{times[grammar]:,.0f}" for grammar in GRAMMARS)
+        return " / ".join(f"{time:,.0f}" for time in times.values())
 
     ordinary, bounded = [], []
     for format, row in result["formats"].items():

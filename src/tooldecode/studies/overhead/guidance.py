@@ -42,7 +42,7 @@ def guidance_tokenizer(vocabulary: Vocabulary) -> LLTokenizer:
 def lark_grammar(outline: Outline, tools: list[Tool]) -> str:
     """Free text, then at most one section of calls."""
     o = outline
-    opening = (o.section_begin + o.before_name).removeprefix(o.trigger)
+    opening = (o.section_begin + o.before_name).partition(o.trigger)[2]
     index = f"{_text(o.before_index)} /[0-9]+/" if o.before_index else ""
     rules = [
         f"start: TEXT | head {_text(opening)} call ({_text(o.separator + o.before_name)} call)* "

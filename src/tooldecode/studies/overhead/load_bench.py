@@ -1,5 +1,6 @@
 """`tooldecode bench load`: which servers are loaded, and what their turns add up to."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,19 +11,20 @@ from scipy import special
 from tooldecode.base.errors import InputError
 from tooldecode.base.files import bad_line, read_records
 from tooldecode.base.machine import hardware, versions
-from tooldecode.base.paths import locate
-from tooldecode.base.types import Json
+from tooldecode.base.paths import locate, packaged
+from tooldecode.base.types import Json, Tool
 from tooldecode.engines.base import Target
 from tooldecode.engines.endpoint import EndpointEngine
 from tooldecode.engines.settings import EndpointSettings
 from tooldecode.engines.vllm import VllmEngine
 from tooldecode.formats import wire_format
 from tooldecode.grammar.conditions import tag_text
+from tooldecode.lab import Lab
 from tooldecode.runs.profiles import load_profile
-from tooldecode.runs.provenance import footer, short_name
+from tooldecode.runs.provenance import LIVE, footer, short_name
 from tooldecode.scoring.stats import ALPHA
 from tooldecode.studies.overhead.dummy import dummy_servers
-from tooldecode.studies.overhead.load import Arm, Plan, time_load
+from tooldecode.studies.overhead.load import Arm, Plan, load_plan, time_load
 
 PARTS = {"front_end_ms": "front end", "engine_ms": "engine", "client_ms": "client"}
 _LENGTHS = ("prompt_tokens", "output_tokens")
@@ -69,7 +71,7 @@ def _bench(
         arms.append(Arm("plug-in", engine, is_one, pids[1], plug_in_url))
     turns = time_load(format, arms, plan)
     facts = {"model": model, "format": format, "vllm": engine.version, "hardware": where}
-    facts |= versions("tooldecode", "xgrammar") | {"date": f"{datetime.now(UTC):%Y-%m-%d}"}
+    facts |= versions("xgrammar") | {"date": f"{datetime.now(UTC):%Y-%m-%d}"}
     sizes = {name: len(text.encode()) for name, text in {"custom": tag, **plan.tags}.items()}
     setting = {"tools": len(plan.tools), "rounds": plan.rounds, "tag_bytes": sizes}
     return summary(turns) | setting | {"measured_on": facts, "turns": turns}
@@ -106,6 +108,16 @@ def _estimate(name: str, rounds: pd.Series) -> Json:
     return {name + end: round(float(np.exp(logs.mean() + by)), 3) for end, by in ends.items()}
 
 
+def load_result(lab: Lab, source: str | None, tools: list[Tool]) -> tuple[Json, str]:
+    """The shipped recording, another result's file, or a "live" one; and its footer."""
+    if source != "live":
+        result = read_load(source or packaged("data/recorded/load.json"))
+        return result, _footer(result, "Recorded")
+    with nullcontext() if lab.profile.engine == "local" else lab.engine() as engine:
+        result = bench_load(load_plan(tools), engine)
+    return result, _footer(result, LIVE)
+
+
 def read_load(path: str | Path) -> Json:
     """What `bench load --json` printed."""
     line, result = next(read_records(path := locate(path)))
@@ -114,8 +126,8 @@ def read_load(path: str | Path) -> Json:
     return result
 
 
-def load_footer(result: Json, how: str = "") -> str:
-    words = "{model} · {format} · vLLM {vllm} · tooldecode {tooldecode} · {hardware} · {date}"
+def _footer(result: Json, how: str = "") -> str:
+    words = "{model} · {format} · vLLM {vllm} · {hardware} · {date}"
     return footer(how, words.format(**result["measured_on"]))
 
 
@@ -140,4 +152,4 @@ def text(result: Json) -> str:
         f"\n`parameter` is the stock tag, and `custom` ours from the client. cpu ms: {parts}."
     )
     table = pd.DataFrame(shown).to_string(index=False)
-    return "\n".join([load_footer(result), legend, "", table, *result["notes"]])
+    return "\n".join([_footer(result), legend, "", table, *result["notes"]])

@@ -100,6 +100,7 @@ def real_tool_sets(bfcl: int, seed: int = 0) -> list[tuple[str, list[Tool]]]:
     requests = load_workload("bfcl:simple_python,multiple,live_simple,live_multiple", bfcl, seed)
     return [
         ("GitHub, first 40", github[:40]),
+        ("GitHub, the 41st", github[40:41]),  # what adding it to the forty should cost
         ("GitHub, all", github),
         *((name, cases[0].tools) for name, cases in load_toolsets().items()),
         *(("BFCL", case.tools) for case in requests),

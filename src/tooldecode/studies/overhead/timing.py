@@ -47,7 +47,11 @@ class _XGrammar:
         return self._build(tools).model_dump_json()
 
     def compile(self, source: str) -> None:
-        self.compiled = self._compiler.compile_structural_tag(source)
+        try:
+            self.compiled = self._compiler.compile_structural_tag(source)
+        except RuntimeError as error:
+            cause = str(error).strip().splitlines()[0]
+            raise InputError(f"XGrammar cannot compile a tag for these tools: {cause}") from None
         self.matcher = xgr.GrammarMatcher(self.compiled)
 
     def fill(self) -> None:
@@ -133,11 +137,15 @@ def _medians(rows: list[Json], keys: list[str]) -> pd.DataFrame:
 def reply_text(format: str, sample: Sample) -> str:
     wire = wire_format(format)
     o = wire.outline
+    if o.preamble:  # the text and the call are messages of their own
+        return o.think_begin + PREAMBLE + o.think_end + o.separator + wire.render([sample.call])
     return PREAMBLE + o.text_end + o.lead + wire.render([sample.call]) + o.turn_end
 
 
 def _reply_tokens(format: str, vocabulary: Vocabulary, sample: Sample) -> list[int]:
-    return [*vocabulary.encode(reply_text(format, sample)), vocabulary.stop_token]
+    tokens = vocabulary.encode(reply_text(format, sample))
+    is_ended = tokens[-1] in vocabulary.info.stop_token_ids  # as by harmony's `<|call|>`
+    return tokens if is_ended else [*tokens, vocabulary.stop_token]
 
 
 def _take_turns(
@@ -157,6 +165,8 @@ def _take_turns(
             start = perf_counter()
             source, build = timed(engine.build, sample.tools)
             cold, cached = (timed(engine.compile, source)[1] for _ in range(2))
+            if grammar == "llguidance" and not engine.compiled_well():
+                continue  # a yardstick that cannot take these tools does not stop the tags
             rows = []
             for token, label in zip(tokens, labels, strict=True):
                 _, fill = timed(engine.fill)
