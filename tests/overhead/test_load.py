@@ -6,16 +6,18 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 from scipy import stats
+from servers.scripted import Raw, serve, step
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tooldecode import structural_tag, wire_format
 from tooldecode.base.errors import InputError
-from tooldecode.base.tools import name_of
+from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.cli import main
 from tooldecode.runs.profiles import load_profile
 from tooldecode.studies.overhead import dummy, load_bench, load_plan, server_tools
 
 TOOLS = server_tools("github")[:3]
+USAGE, FREE_STEP = {"prompt_tokens": 9, "completion_tokens": 64}, step("Hm", masked=False)
 
 
 def turn(condition, number, seconds, tokens=64):
@@ -49,9 +51,12 @@ def test_shorter_replies_are_pointed_out():
 @pytest.mark.parametrize("count", [1, 3])
 def test_cold_tools_are_new_each_time_and_keep_the_one_that_is_called(count):
     plan = load_plan(TOOLS[:count])
-    one, other = ({name_of(tool) for tool in plan.new_tools()} for _ in range(2))
+    sets = plan.new_tools(), plan.new_tools()
+    one, other = ({name_of(tool) for tool in tools} for tools in sets)
     assert one != other and one & other == {plan.call.name}
     assert len(one) == max(count, 2)
+    one, other = ({json.dumps(parameters_of(tool)) for tool in tools} for tools in sets)
+    assert len(one & other) == 1 and plan.tools == server_tools("github")[:count]
 
 
 def test_the_dummy_recites_its_call_whatever_comes_first(tmp_path):
@@ -80,6 +85,37 @@ def test_the_dummy_recites_its_call_whatever_comes_first(tmp_path):
 def test_bad_input_starts_no_server(flags, cause, tmp_path, capsys):
     (tmp_path / "free.json").write_text("{}")
     assert main(["bench", "load", *flags.format(tmp_path).split()]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def bench_scripted(tmp_path, delta, usage):
+    def answer(body):
+        choice = {"delta": delta, "finish_reason": "length", "logprobs": {"content": [FREE_STEP]}}
+        return Raw(200, f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\n")
+
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS[:1]))
+    with serve(answer) as server:
+        flags = f"--base-url {server.url} --model m --format hermes --tools {tmp_path}/tools.json"
+        more = "--rounds 2 --concurrency 1 --cache warm"
+        return main(["bench", "load", *flags.split(), *more.split()]), server.bodies
+
+
+def test_a_model_that_never_calls_is_timed_with_a_warning(tmp_path, capsys):
+    code, bodies = bench_scripted(tmp_path, {"content": "Hm"}, USAGE)
+    assert code == 0 and "The model made no call in 64 tokens" in capsys.readouterr().out
+    asked = {
+        condition: [b["messages"] for b in bodies if b["cache_salt"] == condition]
+        for condition in ("free", "parameter", "custom")
+    }
+    assert asked["free"] == asked["parameter"] == asked["custom"]  # the warm-up included
+    assert not any(body["chat_template_kwargs"]["enable_thinking"] for body in bodies)
+
+
+@pytest.mark.parametrize(
+    ("usage", "cause"), [(USAGE, "'parameter' the server applies no grammar"), (None, "not count")]
+)
+def test_a_server_that_cannot_be_timed_as_labelled(usage, cause, tmp_path, capsys):
+    assert bench_scripted(tmp_path, {"content": "<tool_call>"}, usage)[0] == 2
     assert cause in capsys.readouterr().err
 
 
@@ -123,4 +159,4 @@ def test_on_real_vllm(tmp_path, capsys, monkeypatch):
     assert warm[0]["condition"] != warm[5]["condition"]  # they take turns to go first
     assert "replies of 8" in as_text.out and "plug-in" not in as_text.out
     assert "enforces a grammar on every request" in never_free.err
-    assert "Under 'plug-in' no token of this reply was masked" in no_plug_in.err
+    assert "Under 'plug-in' the server applies no grammar" in no_plug_in.err

@@ -10,7 +10,7 @@ from tooldecode.grammar.own_tools import load_tools
 from tooldecode.grammar.vocab import vocabulary_for
 from tooldecode.studies.overhead.figures import plot_one_call, plot_spread
 from tooldecode.studies.overhead.load import load_plan
-from tooldecode.studies.overhead.load_bench import PARTS, load_result
+from tooldecode.studies.overhead.load_bench import load_method, load_result, load_table
 from tooldecode.studies.overhead.samples import (
     BOUNDED_FEATURES,
     ORDINARY_FEATURES,

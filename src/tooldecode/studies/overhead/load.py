@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -17,18 +16,16 @@ from tqdm.auto import tqdm
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.files import read_text
-from tooldecode.base.tools import name_of
+from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.base.types import CONDITIONS, Call, Json, Message, Tool
 from tooldecode.engines.client import ChatClient, RequestFailed, run_async
 from tooldecode.engines.endpoint import EndpointEngine
 from tooldecode.engines.probe import LOGPROBS
-from tooldecode.engines.probe.evidence import Masks
+from tooldecode.engines.probe.evidence import Masks, attempted
 from tooldecode.engines.stream import read_stream
 from tooldecode.grammar.conditions import tag_text
 from tooldecode.grammar.own_tools import Source, load_tools
 from tooldecode.studies.overhead.samples import own_samples, server_tools
-
-log = logging.getLogger(__name__)
 
 CONCURRENCY = {"warm": (1, 8, 32), "cold": (1, 8)}  # each cold request compiles a grammar
 WAVES = {"warm": 3, "cold": 1}  # requests in a turn, for each one in flight
@@ -62,11 +59,19 @@ class Plan:
         return [{"role": "user", "content": text}]
 
     def new_tools(self) -> list[Tool]:
-        """A set that no server has met: all but the tool that is called have new names."""
-        suffix = f"_{secrets.randbelow(10**9):09}"
+        """A set that no server has met: all but the tool that is called get a new name and key.
+
+        Under a new name alone, a cache of rules or of schemas would still know each of them.
+        """
+        mark = f"_{secrets.randbelow(10**9):09}"
+
+        def new(tool: Tool) -> Tool:
+            schema = parameters_of(tool)
+            keys = schema.get("properties", {}) | {name_of(tool) + mark: {"type": "boolean"}}
+            return _with(tool, name=name_of(tool) + mark, parameters=schema | {"properties": keys})
+
         others = [tool for tool in self.tools if name_of(tool) != self.call.name]
-        renamed = [_with(tool, name=name_of(tool) + suffix) for tool in others or self.tools]
-        return [*renamed, *(tool for tool in self.tools if tool not in others)]
+        return [*map(new, others or self.tools), *(t for t in self.tools if t not in others)]
 
 
 def load_plan(
@@ -119,10 +124,11 @@ class _TimedClient(ChatClient):
         return reply | {"first_token_ms": 1e3 * (arrivals[0] - start)}
 
 
-def time_load(format: str, arms: Sequence[Arm], plan: Plan) -> list[Json]:
-    """A row for each turn: one condition's share of one round, at one concurrency."""
+def time_load(format: str, arms: Sequence[Arm], plan: Plan) -> tuple[list[Json], list[str]]:
+    """A row for each turn (a condition's share of a round, at one concurrency), and any doubts."""
+    test = _Test(format, arms, plan)
     try:
-        return run_async(_Test(format, arms, plan).run())
+        return run_async(test.run()), sorted(test.doubts)
     except RequestFailed as failure:
         raise InputError(f"A request of the load test failed: {failure}") from None
 
@@ -132,6 +138,7 @@ class _Test:
         self.format, self.arms, self.plan = format, list(arms), plan
         self.max_tokens, self.sent = plan.max_tokens, 0
         self.clients: dict[str, ChatClient] = {}
+        self.doubts: set[str] = set()
 
     async def run(self) -> list[Json]:
         async with AsyncExitStack() as stack:
@@ -151,19 +158,25 @@ class _Test:
         """That the reply is masked under a tag, and only then. Returns its length."""
         body = self.body(arm, self.plan.tools, 0) | LOGPROBS
         reply, _ = await self.clients[arm.condition].chat(body)
-        masks = Masks.read(reply)
-        if masks is None:
-            log.warning("No log-probabilities show that %r is as labelled.", arm.condition)
-        elif arm.condition == "free" and any(masks.masked):
-            raise InputError(
-                "This server enforces a grammar on every request, so there is no free "
-                "condition to compare with. Start it with --tool-strict-level auto."
+        if not reply.get("usage"):
+            raise InputError("This server does not count a stream's tokens, as vLLM does.")
+        if (masks := Masks.read(reply)) is None:
+            self.doubts.add("No log-probabilities show that the conditions are as labelled.")
+        elif any(masks.masked):
+            if arm.condition == "free":
+                raise InputError(
+                    "This server enforces a grammar on every request, so there is no free "
+                    "condition to compare with. Start it with --tool-strict-level auto."
+                )
+        elif not attempted(reply):  # as with random weights. A tag is still parsed and compiled
+            self.doubts.add(
+                f"The model made no call in {self.max_tokens} tokens, so no mask inside a call was "
+                "timed, and none shows that the tags apply. If it reasons, raise --max-tokens."
             )
-        elif arm.condition != "free" and not any(masks.masked):
+        elif arm.condition != "free":
             raise InputError(
-                f"Under {arm.condition!r} no token of this reply was masked: {masks.text[:80]!r}. "
-                "Either the server applies no grammar, or the model made no call within "
-                f"{self.max_tokens} tokens: if it reasons first, raise --max-tokens."
+                f"Under {arm.condition!r} the server applies no grammar: no token of this call "
+                f"was masked: {masks.text[:80]!r}."
             )
         return reply["usage"]["completion_tokens"]
 
@@ -175,6 +188,8 @@ class _Test:
             "temperature": 0,
             "stream": True,
             "stream_options": {"include_usage": True},
+            # Reasoning has no mask. Templates know its switch by one of these names.
+            "chat_template_kwargs": {"enable_thinking": False, "thinking": False},
             "cache_salt": arm.condition,  # no condition reads a prompt for another
         }
         if tag := self.plan.tags.get(arm.condition) or (

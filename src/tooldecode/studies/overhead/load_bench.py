@@ -1,5 +1,6 @@
 """`tooldecode bench load`: which servers are loaded, and what their turns add up to."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,13 +13,14 @@ from tooldecode.base.errors import InputError
 from tooldecode.base.files import bad_line, read_records
 from tooldecode.base.machine import hardware, versions
 from tooldecode.base.paths import locate, packaged
-from tooldecode.base.types import Json, Tool
+from tooldecode.base.types import Json
 from tooldecode.engines.base import Target
 from tooldecode.engines.endpoint import EndpointEngine
 from tooldecode.engines.settings import EndpointSettings
 from tooldecode.engines.vllm import VllmEngine
 from tooldecode.formats import wire_format
 from tooldecode.grammar.conditions import tag_text
+from tooldecode.grammar.own_tools import Source
 from tooldecode.lab import Lab
 from tooldecode.runs.profiles import load_profile
 from tooldecode.runs.provenance import LIVE, footer, short_name
@@ -26,7 +28,7 @@ from tooldecode.scoring.stats import ALPHA
 from tooldecode.studies.overhead.dummy import dummy_servers
 from tooldecode.studies.overhead.load import Arm, Plan, load_plan, time_load
 
-PARTS = {"front_end_ms": "front end", "engine_ms": "engine", "client_ms": "client"}
+_PARTS = {"front_end_ms": "front end", "engine_ms": "engine", "client_ms": "client"}
 _LENGTHS = ("prompt_tokens", "output_tokens")
 _ORDER = {"free": 0, "parameter": 1, "custom": 2, "plug-in": 3}
 
@@ -69,19 +71,19 @@ def _bench(
     arms = [Arm(name, engine, name == "parameter", pids[0]) for name in names]
     if plug_in_url:
         arms.append(Arm("plug-in", engine, is_one, pids[1], plug_in_url))
-    turns = time_load(format, arms, plan)
+    turns, doubts = time_load(format, arms, plan)
     facts = {"model": model, "format": format, "vllm": engine.version, "hardware": where}
-    facts |= versions("xgrammar") | {"date": f"{datetime.now(UTC):%Y-%m-%d}"}
+    facts |= versions("xgrammar", "tooldecode") | {"date": f"{datetime.now(UTC):%Y-%m-%d}"}
     sizes = {name: len(text.encode()) for name, text in {"custom": tag, **plan.tags}.items()}
     setting = {"tools": len(plan.tools), "rounds": plan.rounds, "tag_bytes": sizes}
-    return summary(turns) | setting | {"measured_on": facts, "turns": turns}
+    return summary(turns, doubts) | setting | {"measured_on": facts, "turns": turns}
 
 
-def summary(turns: list[Json]) -> Json:
+def summary(turns: list[Json], doubts: Sequence[str] = ()) -> Json:
     """Geometric means over rounds, with 95% Student's t intervals. A ratio pairs turns by round."""
     table = pd.DataFrame(turns).set_index(["cache", "concurrency", "round"])
     table["rate"] = table["requests"] / table["seconds"]
-    rows, notes = [], []
+    rows, notes = [], list(doubts)
     for (cache, concurrency), cell in table.groupby(["cache", "concurrency"], sort=False):
         arms = dict(sorted(cell.groupby("condition"), key=lambda arm: _ORDER.get(str(arm[0]), 9)))
         for condition, own in arms.items():
@@ -93,7 +95,7 @@ def summary(turns: list[Json]) -> Json:
             row |= _estimate("first_token_ms", own["first_token_ms"])
             for name, base in (("of_free", "free"), ("of_stock", "parameter")):
                 row |= _estimate(name, own["rate"] / arms[base]["rate"]) if base in arms else {}
-            rows.append(row | each.filter([*_LENGTHS, *PARTS]).round(1).to_dict())
+            rows.append(row | each.filter([*_LENGTHS, *_PARTS]).round(1).to_dict())
         for name in _LENGTHS:
             counts = cell.groupby("condition")[name].sum().to_dict()
             if max(counts.values()) > 1.02 * min(counts.values()):
@@ -108,7 +110,9 @@ def _estimate(name: str, rounds: pd.Series) -> Json:
     return {name + end: round(float(np.exp(logs.mean() + by)), 3) for end, by in ends.items()}
 
 
-def load_result(lab: Lab, source: str | None, tools: list[Tool]) -> tuple[Json, str]:
+def load_result(
+    lab: Lab, source: str | None = None, tools: Source | None = None
+) -> tuple[Json, str]:
     """The shipped recording, another result's file, or a "live" one; and its footer."""
     if source != "live":
         result = read_load(source or packaged("data/recorded/load.json"))
@@ -116,6 +120,27 @@ def load_result(lab: Lab, source: str | None, tools: list[Tool]) -> tuple[Json, 
     with nullcontext() if lab.profile.engine == "local" else lab.engine() as engine:
         result = bench_load(load_plan(tools), engine)
     return result, _footer(result, LIVE)
+
+
+def load_table(result: Json, name: str) -> pd.DataFrame:
+    """A result's rows, with one measure as `value`, `low` and `high`, and names for panels."""
+    ends = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
+    rows = pd.DataFrame(result["rows"]).rename(columns=ends)
+    tools, levels = rows["cache"].str.capitalize() + " tools", rows["concurrency"]
+    busiest = levels == levels.groupby(tools).transform("max")
+    return rows.assign(
+        tools=tools, panel=tools + ", concurrency " + levels.map(str), busiest=busiest
+    )
+
+
+def load_method(result: Json) -> str:
+    first = result["rows"][0]
+    method = (
+        f"{result['tools']} tools, prompts of {first['prompt_tokens']:,.0f} tokens and streamed "
+        f"replies of {first['output_tokens']:.0f}. The conditions take turns; 95% Student's t "
+        f"intervals over {result['rounds']} rounds."
+    )
+    return " ".join([method, *result["notes"]])
 
 
 def read_load(path: str | Path) -> Json:
@@ -127,7 +152,7 @@ def read_load(path: str | Path) -> Json:
 
 
 def _footer(result: Json, how: str = "") -> str:
-    words = "{model} · {format} · vLLM {vllm} · {hardware} · {date}"
+    words = "{model} · {format} · vLLM {vllm} · tooldecode {tooldecode} · {hardware} · {date}"
     return footer(how, words.format(**result["measured_on"]))
 
 
@@ -141,15 +166,10 @@ def text(result: Json) -> str:
         | {"requests/s": spanned(row, "requests_per_second", 1)}
         | {n.replace("_", " "): spanned(row, n, 2) for n in ("of_free", "of_stock") if n in row}
         | {"first token ms": spanned(row, "first_token_ms", 0)}
-        | {"cpu ms": " / ".join(f"{row[part]:.0f}" for part in PARTS if part in row)}
+        | {"cpu ms": " / ".join(f"{row[part]:.0f}" for part in _PARTS if part in row)}
         for row in result["rows"]
     ]
-    first = result["rows"][0]
-    parts = " / ".join(name for part, name in PARTS.items() if part in first)
-    legend = (
-        f"{result['tools']} tools, prompts of {first['prompt_tokens']:,.0f} tokens, replies of "
-        f"{first['output_tokens']:.0f}. In brackets, 95% intervals over {result['rounds']} rounds."
-        f"\n`parameter` is the stock tag, and `custom` ours from the client. cpu ms: {parts}."
-    )
+    parts = " / ".join(name for part, name in _PARTS.items() if part in result["rows"][0])
+    legend = f"`parameter` is the stock tag, and `custom` ours from the client. cpu ms: {parts}."
     table = pd.DataFrame(shown).to_string(index=False)
-    return "\n".join([_footer(result), legend, "", table, *result["notes"]])
+    return "\n".join([_footer(result), legend, "", table, "", load_method(result)])
