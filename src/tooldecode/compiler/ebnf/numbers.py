@@ -4,7 +4,8 @@ import json
 import math
 import sys
 from collections import defaultdict
-from decimal import Decimal
+from dataclasses import replace
+from decimal import Context, Decimal
 from fractions import Fraction
 from functools import cache
 
@@ -19,8 +20,11 @@ EXACT_DIGITS = 15  # decimals this short are all different floats
 MAX_LISTED = 256  # multiples in a range that are spelled out one by one
 MAX_REMAINDERS = 128  # the largest step that is enforced; ten times that if it ends in 0
 
+_BLOCK = 3  # digits: the most that one token has in any of our vocabularies
 _E = CharSet.of("eE")
 _NONZERO = CharSet.of("123456789")
+_TEN = Decimal("9." + "9" * MAX_DECIMALS)  # the largest mantissa
+_EXACTLY = Context(prec=400)
 
 
 def number_rule(rules: Rules, shape: Number) -> Rule:
@@ -28,8 +32,6 @@ def number_rule(rules: Rules, shape: Number) -> Rule:
     if values is not None:
         admitted = (value for value in values if admits_number(shape, value))
         return rules.add(*((text,) for value in admitted for text in _spellings(value, shape)))
-    if shape.low[0] == -math.inf and shape.high[0] == math.inf and not _is_delicate(shape):
-        return _unbounded(rules, shape.integer)
 
     steps, off_steps, gaps = shape.steps, shape.off_steps, []
     for field in ("steps", "off_steps"):
@@ -37,9 +39,18 @@ def number_rule(rules: Rules, shape: Number) -> Rule:
         if modulus // (1 if modulus % 10 else 10) > MAX_REMAINDERS and getattr(shape, field):
             gaps += shape.gaps_in(field, "leaks", "the step is too large to follow digit by digit")
             steps, off_steps = (), off_steps if field == "steps" else ()
-        elif any(exact(step) != Fraction(step) for step in getattr(shape, field)):
+        elif any(map(_is_inexact, getattr(shape, field))):
             why = "enforced in decimal, but a validator that divides floats refuses some multiples"
             gaps += shape.gaps_in(field, "leaks", why)
+    bare = replace(shape, steps=steps, off_steps=off_steps, origins=(), gaps=())
+    # By its text, in which the steps 2 and 2.0 differ as they do to a validator.
+    return rules.noting(rules.later(repr(bare), lambda: _ways(rules, bare)), gaps)
+
+
+def _ways(rules: Rules, shape: Number) -> list[Way]:
+    steps, off_steps = shape.steps, shape.off_steps
+    if shape.low[0] == -math.inf and shape.high[0] == math.inf and not _is_delicate(shape):
+        return [(rules.add((), ("-",)), _unbounded(rules, shape.integer))]
     low, high = _inclusive(shape)
     ways: list[Way] = []
     for sign, least, most in (("", low, high), ("-", high.copy_negate(), low.copy_negate())):
@@ -50,17 +61,34 @@ def number_rule(rules: Rules, shape: Number) -> Rule:
             Decimal(repr(v)).copy_abs() for v in shape.excluded if v == 0 or (v < 0) == bool(sign)
         ]
         ways.append((sign, _plain(rules, least, most, holes, steps, off_steps, shape.integer)))
-        if not shape.integer and not _is_delicate(shape):
+        if not shape.integer and (steps or off_steps or holes):
+            ways.append((sign, _small(rules, least, most, holes, steps, off_steps)))
+        elif not shape.integer:
             ways.append((sign, _scientific(rules, least, most)))
-    return rules.noting(rules.add(*ways), gaps)
+    return ways
 
 
 def digits(rules: Rules, most: int) -> Rule:
     """One digit or more."""
-    rule = rules.add((DIGITS,))
-    for _ in range(most - 1):
-        rule = rules.add((DIGITS,), (DIGITS, rule))
-    return rule
+    return rules.add((DIGITS, _run(rules, most - 1)))
+
+
+def _run(rules: Rules, most: int) -> Rule:
+    """Up to `most` digits.
+
+    XGrammar stores a mask for each digit of a rule, so all runs repeat one short block. A token
+    that overruns one block fits the next, and so is never left to be parsed while decoding.
+    """
+    blocks = [rules.up_to(DIGITS, _BLOCK)] * (most // _BLOCK)
+    return rules.add((*blocks, rules.up_to(DIGITS, most % _BLOCK)))
+
+
+def _fraction(rules: Rules) -> Rule:
+    return rules.add((), (".", digits(rules, MAX_DECIMALS)))
+
+
+def _is_inexact(step: float) -> bool:
+    return exact(step) != Fraction(step)
 
 
 def _is_delicate(shape: Number) -> bool:
@@ -88,24 +116,27 @@ def _few_multiples(shape: Number) -> list[float] | None:
 
 
 def _unbounded(rules: Rules, integer: bool) -> Rule:
-    whole = rules.add((DIGITS,), (_NONZERO, digits(rules, MAX_DIGITS - 1)))
+    whole = rules.add(("0",), (_NONZERO, _run(rules, MAX_DIGITS - 1)))
     if integer:
-        return rules.shared((whole,), ("-", whole))
-    point = rules.add((), (".", digits(rules, MAX_DECIMALS)))
-    power = rules.add((digits(rules, 2),), (CharSet.of("01"), DIGITS, DIGITS))
-    exponent = rules.add((), (_E, power), (_E, "+", power), (_E, "-", digits(rules, 3)))
-    # With a larger exponent, the mantissa decides whether the number is finite.
-    huge = rules.add(
-        (_NONZERO, point, _exponent(rules, 200, 307)),
-        (
-            "1",
-            rules.add((), (".", CharSet.span(0x30, 0x36), rules.add((), (digits(rules, 16),)))),
-            "e+308",
-        ),
-        (repr(sys.float_info.max),),
+        return whole
+    two = DIGITS, rules.up_to(DIGITS, 1)
+    power = rules.add(
+        (rules.add((), ("+",)), rules.add((), (CharSet.of("01"),)), *two), ("-", digits(rules, 3))
     )
-    size = rules.add((whole, point, exponent), (huge,))
-    return rules.add((size,), ("-", size))
+    # With a larger exponent, the mantissa decides whether the number is finite.
+    return rules.add(
+        (whole, _fraction(rules), rules.add((), (_E, power))),
+        (_NONZERO, _fraction(rules), _exponent(rules, 200, 307)),
+        (_largest(rules),),
+    )
+
+
+def _largest(rules: Rules) -> Rule:
+    """The floats from 1e308 on, as far as a short rule can tell them from infinity."""
+    decimals = rules.add((), (".", CharSet.span(0x30, 0x36), _run(rules, MAX_DECIMALS - 1)))
+    return rules.add(
+        ("1", decimals, "e", rules.add((), ("+",)), "308"), (repr(sys.float_info.max),)
+    )
 
 
 def _inclusive(shape: Number) -> tuple[Decimal, Decimal]:
@@ -147,13 +178,17 @@ def _plain(
 
     The state is how the digits so far compare with each bound and hole, and their remainder.
     """
+    if (least, most, integer, holes, steps, off_steps) == (1, _TEN, False, [], (), ()):
+        return rules.add((_NONZERO, _fraction(rules)))
     marks = [f"{mark:f}".partition(".")[::2] for mark in (least, most, *holes)]
     places, modulus = _scale((*steps, *off_steps))
     on, off = ([int(exact(s) * 10**places) for s in group] for group in (steps, off_steps))
     delicate = bool(steps or off_steps or holes)
-    short = delicate and (not integer or any(isinstance(s, float) for s in (*steps, *off_steps)))
-    short = short or modulus > MAX_REMAINDERS
-    longest = min(len(marks[1][0]), EXACT_DIGITS - places if short else MAX_DIGITS)
+    # A validator divides floats by a step that is one, which only a short number survives.
+    short = modulus > MAX_REMAINDERS or any(isinstance(s, float) for s in (*steps, *off_steps))
+    short_by = places * any(isinstance(step, float) for step in off_steps)
+    longest = min(len(marks[1][0]), EXACT_DIGITS - short_by if short else MAX_DIGITS)
+    rounds = delicate and not any(map(_is_inexact, steps))  # an inexact step is reported anyway
     # A bound with more digits than we allow can never be met, so there is no need to follow it.
     start = tuple(-1 if len(whole) > longest else 0 for whole, _ in marks)
 
@@ -178,6 +213,12 @@ def _plain(
         off_step = finer or (count >= places and any(rest % step for step in on))
         if order[0] < 0 or order[1] > 0 or (on and off_step):
             return rules.never
+        above = order[0] > 0 or not marks[0][1][count:].strip("0")
+        if above and not delicate and (order[1] < 0 or not marks[1][1][count:].strip("0")):
+            free = DIGITS if order[1] < 0 else CharSet.of("0")
+            left = MAX_DECIMALS - 1  # one run for all, wherever it starts
+            more = _run(rules, left) if order[1] < 0 else rules.up_to(free, left)
+            return more if count else rules.add((free, more))
         following = {
             digit: decimals(
                 compare(order, digit, 1, count),
@@ -193,6 +234,12 @@ def _plain(
 
     @cache
     def whole(order: tuple[int, ...], count: int, rest: int, zero: bool) -> Rule:
+        above = (count, order[0]) >= (len(marks[0][0]), bool(marks[0][1].strip("0")))
+        if above and order[1] and not (delicate or zero):
+            left = min(longest, len(marks[1][0]) - (order[1] > 0)) - count
+            left = MAX_DIGITS - 1 if len(marks[1][0]) > 2 * MAX_DIGITS else left
+            more = _run(rules, left) if left >= 0 else rules.never
+            return more if integer else rules.add((more, _fraction(rules)))
         following = {
             digit: whole(
                 compare(order, digit, 0, count),
@@ -207,7 +254,7 @@ def _plain(
             sizes = ((count > len(m[0])) - (count < len(m[0])) for m in marks)
             order = tuple(size or o for size, o in zip(sizes, order, strict=True))
             ways += [()] * may_end(order, 0, rest, False)
-            room = EXACT_DIGITS - count if delicate else MAX_DECIMALS
+            room = EXACT_DIGITS - count if rounds else MAX_DECIMALS
             if not integer:
                 ways.append((".", decimals(order, 0, room, rest, False)))
         return rules.add(*ways)
@@ -227,29 +274,47 @@ def _scientific(rules: Rules, least: Decimal, most: Decimal) -> Rule:
     if most == 0:
         return rules.never
     least = max(least, Decimal("5e-324"))
+    ways: list[Way] = []
+    if most >= Decimal(sys.float_info.max) and least.adjusted() < 308:
+        ways, most = [(_largest(rules),)], _TEN.scaleb(307)
+    spans: dict[tuple[Decimal, Decimal], list[int]] = defaultdict(list)
     first, last = least.adjusted(), most.adjusted()
-    one, ten = Decimal(1), Decimal("9." + "9" * MAX_DECIMALS)
-    low, high = (
-        Decimal((0, d.as_tuple().digits, 1 - len(d.as_tuple().digits))) for d in (least, most)
-    )
-    spans = (
-        [(low, high, first, last)]
-        if first == last
-        else [
-            (low, ten, first, first),
-            (one, ten, first + 1, last - 1),
-            (one, high, last, last),
-        ]
-    )
-    return rules.add(
-        *((_plain(rules, a, b, []), _exponent(rules, i, j)) for a, b, i, j in spans if i <= j)
-    )
+    for power in (first, min(first + 1, last), max(last - 1, first), last):
+        spans[_mantissas(least, most, power)].append(power)
+    for (low, high), powers in spans.items():
+        ways.append((_plain(rules, low, high, []), _exponent(rules, min(powers), max(powers))))
+    return rules.add(*ways)
+
+
+def _small(
+    rules: Rules,
+    least: Decimal,
+    most: Decimal,
+    holes: list[Decimal],
+    steps: tuple[float, ...],
+    off_steps: tuple[float, ...],
+) -> Rule:
+    """The multiples of a tiny step that are printed with an exponent, such as 3e-08."""
+    ways: list[Way] = []
+    for power in range(-4, -min(_scale(steps)[0], MAX_DECIMALS) - 1, -1):
+        on, off = (tuple(float(exact(s) * 10**-power) for s in g) for g in (steps, off_steps))
+        low, high = _mantissas(least, most, power)
+        if low <= high:
+            mantissa = _plain(rules, low, high, [h.scaleb(-power) for h in holes], on, off)
+            ways.append((mantissa, _exponent(rules, power, power)))
+    return rules.add(*ways)
+
+
+def _mantissas(least: Decimal, most: Decimal, power: int) -> tuple[Decimal, Decimal]:
+    low, high = (bound.scaleb(-power, _EXACTLY) for bound in (least, most))
+    return max(low, Decimal(1)), min(high, _TEN)
 
 
 def _exponent(rules: Rules, first: int, last: int) -> Rule:
     ways: list[Way] = []
-    for signs, least, most in ((("", "+"), max(first, 0), last), (("-",), max(-last, 1), -first)):
+    plus, zero = rules.add((), ("+",)), rules.add((), ("0",))
+    for sign, least, most in ((plus, max(first, 0), last), ("-", max(-last, 1), -first)):
         if least <= most:
             size = _plain(rules, Decimal(least), Decimal(most), [], integer=True)
-            ways += [(_E, sign, zero, size) for sign in signs for zero in ("", "0")]
+            ways.append((_E, sign, zero, size))
     return rules.add(*ways)
