@@ -4,13 +4,16 @@ The cases hold every valid value. Where they hold more, they carry a gap that na
 so the tag and the audit are two views of one result.
 """
 
-from dataclasses import replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 
 from tooldecode.base.errors import InputError
+from tooldecode.base.types import Json
 from tooldecode.compiler.schema.gaps import Gap
 from tooldecode.compiler.schema.keywords import INERT, READERS
 from tooldecode.compiler.schema.logic import FILTERS, PASSES, Cases, Step
-from tooldecode.compiler.schema.nodes import Term
+from tooldecode.compiler.schema.nodes import Node, Term
+from tooldecode.compiler.schema.rivals import settled
 from tooldecode.compiler.schema.scalars import admits_number, admits_text, text_language
 from tooldecode.compiler.schema.shapes import (
     ANYTHING,
@@ -24,13 +27,14 @@ from tooldecode.compiler.schema.shapes import (
     others,
 )
 
-# The bounds on growth. A keyword that would pass the first two is dropped and reported as a leak.
-MAX_CASES = 128  # for one value
+# The bounds on growth. Past the first two a keyword is read roughly (see `Analysis.rough`).
+MAX_CASES = 128  # for one value, and one more for each branch that its schema writes out
 MAX_STEPS = 20_000  # for one value
-MAX_TOTAL_STEPS = 200_000  # for one tool; past this the schema is refused
+MAX_TOTAL_STEPS = 200_000  # for one tool. Past half all is read roughly; past this it is refused
 _MAX_NESTING = 64  # of references and logic around one value
 _LOOK_DOWN = 3  # levels searched for proof that a case is empty
 
+_UNIONS = ("enum", "anyOf", "oneOf")
 _ORDER = {keyword: rank for rank, keyword in enumerate([*FILTERS, *READERS, *PASSES])}
 
 
@@ -38,63 +42,103 @@ class _TooMany(Exception):
     pass
 
 
+@dataclass
+class _Value:
+    """The work on one value."""
+
+    started: int
+    open: list[Term] = field(default_factory=list)  # being applied, outermost first
+    room: int = MAX_CASES
+    counted: set[tuple[Node, str]] = field(default_factory=set)  # the unions that widened `room`
+    retrying: bool = False
+    referred: dict[Hashable, Cases] = field(default_factory=dict)
+
+
 class Analysis:
     """Works out cases on request, so that a recursive schema is followed only as far as needed."""
 
     def __init__(self) -> None:
         self._known: dict[frozenset[Term], Cases] = {}
-        self._open: list[Term] = []  # being applied to the current value, outermost first
         self._depth = 0
-        self._steps = self._started = 0
+        self.restart_count()
 
     def restart_count(self) -> None:
         """Begin on another tool."""
-        self._steps = self._started = 0
+        self._steps = 0
+        self._value = _Value(0)
+
+    @property
+    def rough(self) -> bool:
+        """Whether cases may only add up, and never multiply, as in the stock tag.
+
+        The first union is still enforced, with all the plain keywords in and around it.
+        """
+        spent = self._steps - self._value.started > MAX_STEPS or self._steps > MAX_TOTAL_STEPS / 2
+        return spent or self._value.retrying
 
     def cases(self, terms: Terms) -> Cases:
         key = frozenset(terms)
         if key not in self._known:
-            outer = self._open, self._started
-            self._open, self._started = [], self._steps
+            outer, self._value = self._value, _Value(self._steps)
             # While at work, and only to `is_empty`, a value that contains itself may be anything.
             cases = self._known[key] = list(ANYTHING)
-            for term in terms:
-                try:
-                    cases = self.apply(cases, term)
-                except _TooMany:
-                    cases = _give_up(cases, term.blame or (term.node.path, "not"))
-            self._known[key] = cases
-            self._open, self._started = outer
+            try:
+                for term in terms:
+                    try:
+                        cases = self.apply(cases, term)
+                    except _TooMany:
+                        cases = _give_up(cases, term.blame or (term.node.path, "not"))
+            finally:
+                self._value = outer
+                del self._known[key]
+            self._known[key] = list(map(settled, cases))
         return self._known[key]
 
     def apply(self, cases: Cases, term: Term) -> Cases:
         """The cases that are left once `term` holds."""
-        node = term.node
-        self._steps += 1
+        node, value = term.node, self._value
+        self._steps += 1 + len(cases) // 8
         if self._steps > MAX_TOTAL_STEPS:
             raise InputError(f"the schema is too complex: the limit is {MAX_TOTAL_STEPS:,} steps.")
         if isinstance(node.schema, bool) or not cases:
             return self._tidy(cases) if node.schema != term.negated else []
-        if term in self._open or len(self._open) > _MAX_NESTING:
+        if term in value.open or len(value.open) > _MAX_NESTING:
             limit = f"is nested more than {_MAX_NESTING} deep"
-            why = "refers to itself without end" if term in self._open else limit
+            why = "refers to itself without end" if term in value.open else limit
             raise InputError(f"{node.path}: the schema {why}.")
+        if term.negated and self.rough:
+            raise _TooMany
         keywords = [k for k in node.schema if k not in INERT and not k.startswith("x-")]
         keywords.sort(key=lambda keyword: _ORDER.get(keyword, len(_ORDER)))
         steps = [Step(self, term, keyword) for keyword in keywords]
-        self._open.append(term)
+        value.open.append(term)
         try:
             return self._fail(cases, term, steps) if term.negated else self._pass(cases, steps)
         finally:
-            self._open.pop()
+            value.open.pop()
 
     def _pass(self, cases: Cases, steps: list[Step]) -> Cases:
         for step in steps:
             try:
                 cases = self._tidy(self._read(step, cases))
             except _TooMany:
-                cases = _give_up(cases, step.blame)
+                cases = self._read_roughly(step, cases)
         return cases
+
+    def _read_roughly(self, step: Step, cases: Cases) -> Cases:
+        value = self._value
+        before, value.retrying = value.retrying, True
+        try:
+            return self._tidy(self._read(step, cases))
+        except _TooMany:
+            # The keys that it lists must stay writable.
+            parts = step.node.in_place(step.keyword)
+            keys = [key for part in parts for key in _listed(part.schema)]
+            keys += _listed({step.keyword: step.value})
+            lent = [Object(borrowed=tuple(dict.fromkeys(keys))), *others(Object)]
+            return _give_up(meet_all(cases, lent), step.blame)
+        finally:
+            value.retrying = before
 
     def _fail(self, cases: Cases, term: Term, steps: list[Step]) -> Cases:
         """A case that cannot pass stays whole. The rest fail one keyword or another."""
@@ -115,18 +159,24 @@ class Analysis:
 
     def _read(self, step: Step, cases: Cases) -> Cases:
         keyword, negated = step.keyword, step.term.negated
-        if keyword in PASSES and self._steps - self._started > MAX_STEPS:
-            raise _TooMany
+        value = self._value
+        if keyword in _UNIONS and (step.node, keyword) not in value.counted:
+            value.counted.add((step.node, keyword))
+            value.room += len(step.value)
+        if keyword in PASSES and keyword not in ("$ref", "allOf") and self.rough:
+            split = len(cases) > len(set(map(type, cases)))
+            if keyword not in _UNIONS or split:
+                raise _TooMany
+        if keyword == "$ref":  # references can reach one definition in exponentially many ways
+            key = step.node.target(), negated, step.term.blame, self.rough, *cases
+            if key not in value.referred:
+                value.referred[key] = PASSES[keyword](step, cases)
+            return list(value.referred[key])
         if run := FILTERS.get(keyword) or PASSES.get(keyword):
             return run(step, cases)
         if keyword not in READERS:
             gap = Gap(*step.blame, "leaks", f"{keyword} is not a keyword that the tag enforces")
-            kinds = Array if keyword == "unevaluatedItems" else Shape
-            return [
-                case.with_gap(gap) if isinstance(case, kinds) else case
-                for case in cases
-                if isinstance(case, kinds) or not negated
-            ]
+            return [case.with_gap(gap) for case in cases]
         reading = READERS[keyword](step.node, step.value, step.demand)
         shapes, unchecked = reading.passes, reading.unchecked
         if negated and reading.fails is None:
@@ -140,23 +190,27 @@ class Analysis:
     def _tidy(self, cases: Cases) -> Cases:
         """Drop empty and repeated cases, and join lists of values."""
         # One case needs no proof of emptiness from its children: the grammar prunes it anyway.
-        deep = len(self._open) > 1 or sum(isinstance(c, Object | Array) for c in cases) > 2
+        deep = len(self._value.open) > 1 or sum(isinstance(c, Object | Array) for c in cases) > 2
         joined: dict[Shape, Shape] = {}
+        lists: dict[Shape, dict[object, None]] = {}
         for case in cases:
             if self.is_empty(case, deep):
                 continue
             key = replace(case, origins=()) if len(cases) > 1 else case
             if isinstance(key, Text | Number) and key.values is not None:
                 values, key = key.values, type(key)(**{**vars(key), "values": ()})
-                if isinstance(old := joined.get(key), Text | Number):
-                    both = tuple(dict.fromkeys((*(old.values or ()), *values)))
-                    joined[key] = type(old)(**{**vars(old), "values": both})
+                lists.setdefault(key, {}).update(dict.fromkeys(values))
             joined.setdefault(key, case)
-        if len(joined) > MAX_CASES:
+        for key, listed in lists.items():
+            joined[key] = type(key)(**{**vars(joined[key]), "values": tuple(listed)})
+        if len(joined) > self._value.room and not self.rough:
             raise _TooMany
         return list(joined.values())
 
     def overlap(self, left: Cases, right: Cases) -> bool:
+        self._steps += 1
+        if self.rough:
+            raise _TooMany
         return not all(self.is_empty(case) for case in meet_all(left, right))
 
     def is_empty(self, case: Shape, deep: bool = True) -> bool:
@@ -183,6 +237,12 @@ class Analysis:
             return any(not self.cases(terms) for terms in needed)
         finally:
             self._depth -= 1
+
+
+def _listed(schema: Json) -> list[str]:
+    needs = [*schema.get("dependentRequired", {}).items(), *schema.get("dependencies", {}).items()]
+    needed = (k for key, some in needs for k in (key, *(some if isinstance(some, list) else ())))
+    return [*schema.get("properties", ()), *schema.get("required", ()), *needed]
 
 
 def _give_up(cases: Cases, blame: tuple[str, str]) -> Cases:

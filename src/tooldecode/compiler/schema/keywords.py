@@ -200,19 +200,25 @@ def _additional_properties(node: Node, _: Any, demand: Demand) -> Reading:
         "but_names": frozenset(node.schema.get("properties", ())),
         "but_patterns": tuple(node.schema.get("patternProperties", ())),
     }
-    reading = _key_rules(node, [(node.child("additionalProperties"), keys)], demand)
+    return _opened(_key_rules(node, [(node.child("additionalProperties"), keys)], demand))
+
+
+def _opened(reading: Reading) -> Reading:
     opened = [shape.meet(Object(opened=True)) or shape for shape in reading.passes]
     return reading._replace(passes=opened)
 
 
-def _unevaluated_properties(node: Node, _: Any, demand: Demand) -> Reading:
+def _unevaluated_properties(node: Node, rule: Any, demand: Demand) -> Reading:
     """`additionalProperties` that sees through `allOf` and `$ref`."""
+    if is_idle(rule):
+        return Reading(Object, [Object(opened=True)], [])
     parts = [node]
     for part in parts:
         schema = part.schema if isinstance(part.schema, dict) else {}
         branching = {"anyOf", "oneOf", "if", "dependentSchemas", "patternProperties"}
         if schema.keys() & branching or (part is not node and "unevaluatedProperties" in schema):
-            return Reading(Object, [Object()], None, "which keys are evaluated depends on the call")
+            why = "which keys are evaluated depends on the call"
+            return Reading(Object, [Object(opened=rule is not False)], None, why)
         if "additionalProperties" in schema:
             return Reading(Object, [Object()], [])
         inner = [part.child("allOf", i) for i in range(len(schema.get("allOf", ())))]
@@ -220,7 +226,22 @@ def _unevaluated_properties(node: Node, _: Any, demand: Demand) -> Reading:
         parts += [other for other in inner if other not in parts]
     schemas = [part.schema for part in parts if isinstance(part.schema, dict)]
     keys = {"but_names": frozenset(k for schema in schemas for k in schema.get("properties", ()))}
-    return _key_rules(node, [(node.child("unevaluatedProperties"), keys)], demand)
+    return _opened(_key_rules(node, [(node.child("unevaluatedProperties"), keys)], demand))
+
+
+def _unevaluated_items(node: Node, rule: Any, demand: Demand) -> Reading:
+    """`items`, where nothing but `prefixItems` beside it evaluates any."""
+    if is_idle(rule) or isinstance(node.schema.get("items"), dict | bool):
+        return Reading(Array, [Array()], [])
+    if node.in_place() or node.schema.keys() & {"contains", "items"}:
+        return Reading(Array, [Array()], None, "which items are evaluated depends on the call")
+    leading = len(node.schema.get("prefixItems", ()))
+    return _remaining(node.child("unevaluatedItems"), leading, demand)
+
+
+def is_idle(schema: Any) -> bool:
+    """Whether a subschema plainly passes every value."""
+    return schema is True or (isinstance(schema, dict) and schema.keys() <= INERT)
 
 
 def _property_names(node: Node, _: Any, demand: Demand) -> Reading:
@@ -238,6 +259,7 @@ READERS: dict[str, Reader] = {
     "prefixItems": lambda node, _, demand: _leading(node, "prefixItems", demand),
     "items": _items,
     "additionalItems": _additional_items,
+    "unevaluatedItems": _unevaluated_items,
     "contains": _contains,
     "uniqueItems": _unique,
     "pattern": _pattern,

@@ -8,13 +8,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from tooldecode.compiler.schema.gaps import Gap
 from tooldecode.compiler.schema.nodes import Node, Term
+from tooldecode.compiler.schema.rivals import kept_apart, rival_branches
 from tooldecode.compiler.schema.shapes import Object, Shape, meet_all, of_scalars, of_types, others
 
 Cases = list[Shape]
 
+_FEW_BRANCHES = 3  # of a oneOf. With more, failing each of the others takes many cases
+
 
 class Reader(Protocol):
+    @property
+    def rough(self) -> bool: ...
     def apply(self, cases: Cases, term: Term) -> Cases: ...
     def overlap(self, left: Cases, right: Cases) -> bool: ...
 
@@ -119,17 +125,28 @@ def _one_of(step: Step, cases: Cases) -> Cases:
     """Each branch, less the others that it can overlap. Most overlap none."""
     branches = step.branches()
     passing = [step.passing(cases, branch) for branch in branches]
+    rivals = rival_branches(passing)
+    if not step.term.negated and (step.reader.rough or len(branches) > _FEW_BRANCHES):
+        why = "it has too many cases, and is read as anyOf: two branches may match"
+        gap = Gap(*step.blame, "leaks", why)
+        apart = [
+            kept_apart(case, (theirs for other in some for theirs in passing[other]), gap)
+            for mine, some in zip(passing, rivals, strict=True)
+            for case in mine
+        ]
+        if step.reader.rough or not any(gap in case.gaps for case in apart):
+            return apart
     result = _every(step, cases, branches) if step.term.negated else []
     for index, mine in enumerate(passing):
-        for other, branch in enumerate(branches):
-            if other == index or not step.reader.overlap(mine, passing[other]):
+        for other in rivals[index]:
+            if not step.reader.overlap(mine, passing[other]):
                 continue
             if not step.term.negated:
-                mine = step.failing(mine, branch)
+                mine = step.failing(mine, branches[other])
             elif other > index:
-                result = result + step.passing(mine, branch)
+                result += step.passing(mine, branches[other])
         if not step.term.negated:
-            result = result + mine
+            result += mine
     return result
 
 
@@ -170,12 +187,13 @@ Pass = Callable[[Step, Cases], Cases]
 
 # Read before the plain keywords, to leave fewer cases for them.
 FILTERS: dict[str, Pass] = {"type": _type, "const": _values, "enum": _values}
-# Read after them, those that multiply cases last.
+# Read after them, those that multiply cases last. The stock tag reads only the first of the first
+# four, so in this order the keyword that is given up is never the one that it enforces.
 PASSES: dict[str, Pass] = {
     "$ref": _reference,
-    "allOf": _all_of,
     "anyOf": _any_of,
     "oneOf": _one_of,
+    "allOf": _all_of,
     "not": _not,
     "if": _conditional,
     "dependencies": _dependencies,

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ _ONE = [
 ]
 _LIST = ("allOf", "anyOf", "oneOf", "prefixItems")
 _MAP = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_IN_PLACE: tuple[str, ...] = ("$ref", "allOf", "anyOf", "oneOf", "if", "then", "else")
+_IN_PLACE += ("dependentSchemas", "dependencies")
 _COUNTS = [
     end + kind for end in ("min", "max") for kind in ("Length", "Items", "Properties", "Contains")
 ]
@@ -77,10 +79,12 @@ class Node:
         path = self.document.paths.get(id(found.contents), self.path)
         return self.document.node(found.contents, path, found.resolver, entered=True)
 
-    def children(self) -> Iterator["Node"]:
+    def children(self, keywords: Container[str | None] | None = None) -> Iterator["Node"]:
         if isinstance(self.schema, bool):
             return
         for keyword, value in self.schema.items():
+            if keywords is not None and keyword not in keywords:
+                continue
             if keyword in _ONE or (keyword == "items" and not isinstance(value, list)):
                 yield self.child(keyword)
             elif keyword in (*_LIST, "items"):
@@ -88,6 +92,22 @@ class Node:
             elif keyword in (*_MAP, "dependencies"):
                 schemas = (key for key in value if not isinstance(value[key], list))
                 yield from (self.child(keyword, key) for key in schemas)
+
+    def in_place(self, keyword: str | None = None) -> list["Node"]:
+        """The subschemas that speak of this same value, through one keyword or through any."""
+        keywords = _IN_PLACE if keyword is None else ("then", "else") * (keyword == "if")
+        found = dict.fromkeys(self._under((keyword, *keywords)))
+        queue = list(found)
+        for node in queue:
+            fresh = [other for other in node._under(_IN_PLACE) if other not in found]
+            found |= dict.fromkeys(fresh)
+            queue += fresh
+        return [node for node in found if isinstance(node.schema, dict)]
+
+    def _under(self, keywords: tuple[str | None, ...]) -> Iterator["Node"]:
+        yield from self.children(keywords)
+        if "$ref" in keywords and isinstance(self.schema, dict) and "$ref" in self.schema:
+            yield self.target()
 
 
 class Term(NamedTuple):

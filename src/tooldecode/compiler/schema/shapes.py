@@ -130,6 +130,14 @@ class Object(Shape):
     most: float = inf
     listed: bool = False  # the schema lists properties, so other keys are not meant
     opened: bool = False  # unless it says that they are
+    rivals: tuple[tuple[frozenset[str], Gap], ...] = ()  # a gap that needs one of these keys
+
+    def is_closed(self) -> bool:
+        """Whether the tag admits only the keys that are named."""
+        if any(rule.pattern is not None for rule in self.rules):
+            return False
+        unmeant = self.listed and not self.opened and self.fewest <= max(len(self.required), 1)
+        return unmeant or any(r.term.node.schema is r.term.negated for r in self.rules)
 
     def names(self) -> list[str]:
         mentioned = [*(name for name, _ in self.properties), *self.required, *self.absent]
