@@ -1,13 +1,14 @@
 """The local engine on a real model."""
 
 import json
+from itertools import count
 
 import pytest
 
 from tooldecode.base.types import CONDITIONS, Case
 from tooldecode.cli import main
 from tooldecode.engines.base import Sampling, Target
-from tooldecode.engines.local import LocalEngine
+from tooldecode.engines.local import LocalEngine, decoding
 from tooldecode.engines.settings import LocalSettings
 from tooldecode.runs.profiles import load_profile
 from tooldecode.scoring.verdict import judge
@@ -69,13 +70,16 @@ def test_a_model_that_cannot_be_had_is_one_message_and_exit_code_2(tmp_path, cap
     assert missing in message and "could not be downloaded" in message
 
 
-def test_bench_speculation_reports_what_it_stores(tmp_path, capsys):
+def test_bench_speculation_reports_what_it_stores(tmp_path, capsys, monkeypatch):
+    ticks = count()
+    monkeypatch.setattr(decoding, "clock", lambda _: next(ticks))  # every pass takes one tick
     command = ["bench", "speculation", "--profile", "tiny", "--limit", "1", "--json"]
     assert main([*command, "--drafters", "combined", "--out", str(tmp_path)]) == 0
     result = json.loads(capsys.readouterr().out)["drafters"]["combined"]
     passes = speculation.load(tmp_path)[0].groupby("arm").size()
     assert result["identical"] == 1
     assert result["tokens_per_pass"] == pytest.approx(passes["none"] / passes["combined"])
+    assert result["speedup"] == pytest.approx(result["tokens_per_pass"])
     assert result["tokens_per_pass"] > result["tokens_per_pass_with_whole_markers"] > 1
 
 

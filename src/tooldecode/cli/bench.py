@@ -122,14 +122,21 @@ def _engine(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
 def _speculation(profile: "Profile", args: argparse.Namespace) -> tuple[Json, str]:
     cases = _cases(profile, args)
     from tooldecode.engines.local import LocalEngine
+    from tooldecode.runs.workloads import load_workload
     from tooldecode.studies.speculation import passes as speculation
     from tooldecode.studies.speculation.figures import benchmark_text
     from tooldecode.studies.speculation.tables import benchmark
+    from tooldecode.studies.speculation.tuning import tune
 
     engine = LocalEngine(profile.target(), profile.local)
-    arms = speculation.benchmark_arms(engine, args.drafters.split(",") if args.drafters else None)
+    names = args.drafters.split(",") if args.drafters else None
+    for arm in speculation.benchmark_arms(engine, names):
+        arm.speculator(engine)  # a wrong name fails now
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)  # fails now, not after the measurement
+    workload = profile.workload
+    others = load_workload(workload.source, 2 * len(cases), workload.seed)[len(cases) :][:16]
+    arms = speculation.benchmark_arms(engine, names, tune(engine, others) if others else None)
     passes = speculation.measure(engine, cases, arms)
     facts = speculation.describe(engine)
     if args.out:

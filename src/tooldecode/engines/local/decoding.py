@@ -1,15 +1,16 @@
 """The decoding loop: batched, constrained, and speculative when it is given a drafter."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
+import xgrammar as xgr
 
 from tooldecode.engines.local.cache import KVCache
 from tooldecode.engines.local.constraint import Constraint, clock
-from tooldecode.engines.local.model import Feed, Model
+from tooldecode.engines.local.model import Feed, Model, shared_length
 from tooldecode.engines.local.sampling import Sampler
 
 # Past this, no further row is admitted. On a CPU a fuller batch would gain little.
@@ -56,6 +57,7 @@ class Output:
     steps: list[Step] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=list)
     finish_reason: str | None = None
+    sketch: Callable[[list[int]], dict[int, float] | None] = lambda _: {}  # `Sketch.guess`
 
     @property
     def tokens(self) -> list[int]:
@@ -95,6 +97,32 @@ def decode(
         for branch in batch:
             yield from (output for output in branch.outputs if output.finish_reason)
             active += _regroup(branch)
+
+
+def warm_up(model: Model, cache: KVCache, sampler: Sampler, widest: int) -> None:
+    """Meet every width of pass and every kernel of `_write`, so that no timed pass loads one."""
+    for width in range(1, widest + 1):
+        model.time_pass(cache, width)
+    logits = torch.zeros(widest, len(model.pieces), device=model.device)
+    grammar = xgr.GrammarCompiler(model.vocabulary).compile_grammar('root ::= ""')
+    for row in logits:  # this grammar forbids tokens, or the mask's kernel would be skipped
+        _write(model, Output([], Constraint(grammar), sampler, 1), row)
+
+
+def replay(output: Output, reply: list[int], drafter: Drafter | None) -> Output:
+    """The passes in which `drafter` would reach a known `reply`, found without the model.
+
+    They are exact, since no draft changes a reply, and untimed. The constraint is left as it was.
+    """
+    with output.constraint.trial():
+        while (position := len(output.steps)) < len(reply):
+            draft = _draft(drafter, output)
+            accepted = shared_length(draft.tokens[: draft.sent], reply[position:])
+            output.passes.append(Pass(position, draft, accepted, math.nan))
+            for token in reply[position : position + accepted + 1]:
+                output.constraint.accept(token)
+                output.steps.append(Step(token, False, 0.0, 0.0, 0.0))
+    return output
 
 
 def _has_room(model: Model, active: list[Branch], batch_size: int) -> bool:

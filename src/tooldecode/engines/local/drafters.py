@@ -1,5 +1,6 @@
 """Ways to guess the next few tokens cheaply, for the target model to verify in one pass."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
@@ -15,6 +16,8 @@ from tooldecode.engines.local.model import Feed, Model, shared_length
 # Yields guesses one at a time, each of them accepted by the constraint that it is handed.
 Source = Callable[[Output, Constraint], Iterator[int]]
 GrammarUse = Literal["blind", "filtered", "masked"]
+_LONG_MATCH = 6  # a longer one says no more
+_DISCOUNT = 0.95  # a late token is worth less: the next pass could draft it, knowing more
 
 
 @dataclass(frozen=True)
@@ -42,33 +45,32 @@ class Speculator:
 class _Matches:
     """For each token of a context, how long a run before it equals the text's current end."""
 
-    def __init__(self, context: list[int], longest: int = 32) -> None:
+    def __init__(self, context: list[int], longest: int) -> None:
         self._context = np.array(context)
-        self._lengths = np.zeros(len(context), dtype=int)
+        self.lengths = np.zeros(len(context), dtype=int)
         for token in context[-longest:]:
             self.append(token)
 
     def append(self, token: int) -> None:
-        self._lengths[1:] = (self._lengths[:-1] + 1) * (self._context[:-1] == token)
+        self.lengths[1:] = (self.lengths[:-1] + 1) * (self._context[:-1] == token)
 
-    def continuations(self, shortest: int) -> list[tuple[int, int]]:
-        """(next token, length of the match) pairs: the longest first, then the most recent."""
-        places = np.flatnonzero(self._lengths >= shortest)[::-1]
-        places = places[np.argsort(-self._lengths[places], kind="stable")]
-        return list(
-            zip(self._context[places].tolist(), self._lengths[places].tolist(), strict=True)
-        )
+    def places(self, shortest: int, latest: bool = True) -> list[int]:
+        """Where the matches end: the longest first, then the latest or the earliest."""
+        places = np.flatnonzero(self.lengths >= shortest)[:: -1 if latest else 1]
+        return places[np.argsort(-self.lengths[places], kind="stable")].tolist()
 
 
-def ngram(output: Output, guide: Constraint) -> Iterator[int]:
-    """Copy what followed the longest earlier match of the last two or more tokens."""
-    matches = _Matches(output.context)
-    while True:
-        token = next((token for token, _ in matches.continuations(2) if guide.accept(token)), None)
-        if token is None:
-            return
-        yield token
-        matches.append(token)
+def ngram(
+    output: Output, guide: Constraint, shortest: int = 2, longest: int = 8, latest: bool = True
+) -> Iterator[int]:
+    """vLLM's lookup: copy what followed the longest earlier match of the last few tokens.
+
+    Of equal matches, vLLM 0.35 takes the latest and 0.32 the earliest.
+    """
+    context = output.context
+    places = _Matches(context, longest).places(shortest, latest)
+    start = next((place for place in places if guide.allows(context[place])), len(context))
+    return takewhile(guide.accept, context[start:])
 
 
 def forced(output: Output, guide: Constraint) -> Iterator[int]:
@@ -78,37 +80,42 @@ def forced(output: Output, guide: Constraint) -> Iterator[int]:
 
 @dataclass(frozen=True)
 class Combined:
-    """Lookup under the mask, with the grammar's forced text where lookup has nothing.
+    """The request's sketch of the call, lookup under the mask, and the grammar's forced text.
 
     A longer draft makes the pass dearer, so it ends once its chance of holding falls too low.
     """
 
-    min_chance: float = 0.1
+    min_chance: float = 0.2
 
     def __call__(self, output: Output, guide: Constraint) -> Iterator[int]:
-        matches = _Matches(output.context)
-        chance = 1.0
-        while guess := self._guess(matches, guide):
-            token, confidence = guess
-            chance *= confidence
+        context, reply = output.context, output.tokens
+        matches, chance = _Matches(context, _LONG_MATCH), 1.0
+        while (sketched := output.sketch(reply)) is not None:
+            chances = self._votes(context, matches, guide)
+            for token, sure in sketched.items():
+                if guide.allows(token):
+                    chances = {other: share * (1 - sure) for other, share in chances.items()}
+                    chances[token] = chances.get(token, 0) + sure
+            # Forced text comes last, because the others know how the model spells it.
+            spelling = guide.forced_tokens()
+            if not (chances := chances or dict.fromkeys(spelling[:1], 1.0)):
+                return
+            token = max(chances, key=chances.__getitem__)
+            chance *= _DISCOUNT * (1 if spelling else chances[token])
             if chance < self.min_chance or not guide.accept(token):
                 return
             yield token
             matches.append(token)
+            reply.append(token)
 
     @staticmethod
-    def _guess(matches: _Matches, guide: Constraint) -> tuple[int, float] | None:
-        """The likeliest next token, and a rough chance that the model agrees."""
-        votes: dict[int, float] = {}
-        for token, length in matches.continuations(1)[:24]:
-            votes[token] = votes.get(token, 0) + min(length, 6) ** 2
-        votes = {token: weight for token, weight in votes.items() if guide.allows(token)}
-        spelling = guide.forced_tokens()
-        if not votes:
-            return (spelling[0], 0.9) if spelling else None
-        token = max(votes, key=votes.__getitem__)
-        # Lookup goes first even in forced text, because it has seen the model's own spelling.
-        return token, 1.0 if spelling else votes[token] / (sum(votes.values()) + 1)
+    def _votes(context: list[int], matches: _Matches, guide: Constraint) -> dict[int, float]:
+        """A rough chance for each allowed token that followed a match."""
+        votes: Counter[int] = Counter()
+        for place in matches.places(1)[:24]:
+            votes[context[place]] += min(int(matches.lengths[place]), _LONG_MATCH) ** 2
+        allowed = {token: weight for token, weight in votes.items() if guide.allows(token)}
+        return {token: weight / (sum(allowed.values()) + 3) for token, weight in allowed.items()}
 
 
 class DraftModel:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 
 import xgrammar as xgr
@@ -19,6 +19,7 @@ from tooldecode.engines.local.decoding import Branch, Drafter, Output, decode
 from tooldecode.engines.local.drafters import Combined, Speculator
 from tooldecode.engines.local.model import Model, load_model, shared_length
 from tooldecode.engines.local.sampling import Sampler
+from tooldecode.engines.local.sketch import Sketch
 from tooldecode.engines.settings import LocalSettings
 from tooldecode.formats import chat_message, wire_format
 from tooldecode.grammar.conditions import tag_for
@@ -79,9 +80,9 @@ class LocalEngine:
                     unfinished[id(output)] = case, condition, timings
                     outputs.append(output)
                 if outputs:
-                    yield Branch(self._prefill_shared(outputs[0].prompt[:-1]), outputs)
+                    yield Branch(self.prefill_shared(outputs[0]), outputs)
 
-        drafter = Speculator(Combined(min_chance=0.35), length=16)
+        drafter = Speculator(Combined(min_chance=0.3), length=24)
         for output in decode(self.model, branches(), self.settings.batch_size, drafter):
             store(self._completion(output, *unfinished.pop(id(output))))
 
@@ -101,7 +102,11 @@ class LocalEngine:
         start = clock(self.model.device)
         grammar = self.compile(case, condition)
         timings = {"compile_ms": round((clock(self.model.device) - start) * 1e3, 3)}
-        return Output(prompt, Constraint(grammar), sampler, min(limit, room)), timings
+        tokenizer = load_tokenizer(self.target.model, self.target.revision)
+        encode = partial(tokenizer.encode, add_special_tokens=False)
+        sketch = Sketch(case, self.format, self.model, encode).guess
+        output = Output(prompt, Constraint(grammar), sampler, min(limit, room), sketch=sketch)
+        return output, timings
 
     def prefill(self, output: Output) -> KVCache:
         """The cache for `output`'s prompt. Only the opening that all prompts share is reused."""
@@ -136,8 +141,9 @@ class LocalEngine:
         except RuntimeError as error:
             raise InputError(f"XGrammar cannot compile the {condition} tag: {error}") from error
 
-    def _prefill_shared(self, prompt: list[int]) -> KVCache:
+    def prefill_shared(self, output: Output) -> KVCache:
         """From the nearest recent prompt, since an agent's tools fill most of each one."""
+        prompt = output.prompt[:-1]
         known = max([self._opening, *self._recent], key=lambda c: shared_length(c.tokens, prompt))
         start = shared_length(self._opening.tokens, prompt)
         if shared_length(known.tokens, prompt) > (start + len(prompt)) / 2:  # it takes that place

@@ -11,17 +11,21 @@ from typing import Any
 import psutil
 import torch
 import xgrammar as xgr
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 
 from tooldecode.base.errors import InputError
 from tooldecode.engines.hub import fetching, load_tokenizer, model_revision
 from tooldecode.engines.local.cache import KVCache, Segment, segmented_attention
+from tooldecode.engines.local.constraint import clock
 from tooldecode.engines.local.kernels import pack_linear_layers
 from tooldecode.engines.settings import LocalSettings
 
 _WEIGHTS_SHARE = 0.7  # of a device's memory
 _ATTENTION = "tooldecode_segmented"
 _PREFILL_CHUNK = 512  # tokens a pass: bounds the memory that a long prompt needs
+# Not cuDNN's, which builds a plan for each new length, and every pass brings a new one.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,14 @@ class Model:
             tokens += feed.tokens
             positions += range(start, start + len(feed.tokens))
             kept += range(len(tokens) - feed.keep, len(tokens))
-        logits = self.network(
-            input_ids=torch.tensor([tokens], device=self.device),
-            position_ids=torch.tensor([positions], device=self.device),
-            logits_to_keep=torch.tensor(kept, device=self.device),
-            segments=[Segment(feed.cache, len(feed.tokens)) for feed in feeds],
-            use_cache=False,
-        ).logits[0]
+        with sdpa_kernel(_KERNELS):
+            logits = self.network(
+                input_ids=torch.tensor([tokens], device=self.device),
+                position_ids=torch.tensor([positions], device=self.device),
+                logits_to_keep=torch.tensor(kept, device=self.device),
+                segments=[Segment(feed.cache, len(feed.tokens)) for feed in feeds],
+                use_cache=False,
+            ).logits[0]
         for feed in feeds:
             feed.cache.tokens += feed.tokens
         return list(logits.float().split([feed.keep for feed in feeds]))
@@ -73,6 +78,13 @@ class Model:
         for start in range(len(cache.tokens), len(tokens), _PREFILL_CHUNK):
             self.forward([Feed(cache, tokens[start : start + _PREFILL_CHUNK])])
         return cache
+
+    def time_pass(self, cache: KVCache, width: int) -> float:
+        """The seconds of one pass over `width` tokens. `cache` is left as it was."""
+        length, start = len(cache.tokens), clock(self.device)
+        self.forward([Feed(cache, [0] * width, width)])
+        cache.roll_back(length)
+        return clock(self.device) - start
 
     @contextmanager
     def as_loaded(self) -> Iterator[Any]:

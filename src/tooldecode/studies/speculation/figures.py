@@ -77,6 +77,7 @@ def benchmark_text(result: Json) -> str:
             f"No drafter: {result['baseline_tokens_per_second']:.1f} tokens/s under our tag, "
             f"{result['unconstrained_tokens_per_second']:.1f} free.",
             benchmark_table(result).to_string(),
+            *(f"{name}: {row['settings']}." for name, row in result["drafters"].items()),
             "* Estimated, had each marker been one token. Intervals are 95%, by bootstrap.",
         ]
     )

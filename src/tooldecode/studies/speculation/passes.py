@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 import pandas as pd
@@ -19,7 +20,7 @@ from tooldecode.base.paths import packaged
 from tooldecode.base.types import Case, Json
 from tooldecode.engines.local import LocalEngine
 from tooldecode.engines.local.cache import KVCache
-from tooldecode.engines.local.decoding import Output
+from tooldecode.engines.local.decoding import Output, replay, warm_up
 from tooldecode.engines.local.drafters import (
     Combined,
     DraftModel,
@@ -34,8 +35,8 @@ from tooldecode.formats.phases import token_phases
 from tooldecode.lab import Lab
 from tooldecode.runs.provenance import footer, passes_provenance, target_facts
 
-# Each drafter's draft length, chosen on other requests than the benchmark's (docs/local-engine.md).
-LENGTHS = {"ngram": 12, "draft_model": 4, "grammar": 16, "combined": 16}
+# Each drafter's longest draft, unless `tuning` has chosen another.
+LENGTHS = {"ngram": 5, "draft_model": 4, "grammar": 16, "combined": 32}
 NO_DRAFTER = "none"
 PASSES, MANIFEST = "passes.csv.gz", "manifest.json"
 
@@ -48,6 +49,7 @@ class Arm:
     condition: str = "custom"
     use: GrammarUse = "masked"
     length: int | None = None
+    settings: tuple[Any, ...] = ()  # the further arguments of `ngram`, or those of `Combined`
 
     @property
     def name(self) -> str:
@@ -60,10 +62,21 @@ class Arm:
             else self.drafter
         )
 
+    @property
+    def described(self) -> str:
+        """Its settings in words."""
+        match self.settings:
+            case (shortest, longest, latest):
+                which = "latest" if latest else "earliest"
+                return f"drafts of {self.length}, the {which} match of {shortest} to {longest}"
+            case (chance,):
+                return f"drafts that end below a chance of {chance:.0%}"
+        return "untuned"
+
     def speculator(self, engine: LocalEngine) -> Speculator | None:
         if self.drafter == NO_DRAFTER:
             return None
-        source = _source(self.drafter, engine)
+        source = _source(self.drafter, self.settings, engine)
         return Speculator(source, self.length or LENGTHS[self.drafter], self.use)
 
 
@@ -80,12 +93,16 @@ class Scorer:
 
 
 def measured(
-    lab: Lab, engine: LocalEngine, cases: Sequence[Case], arms: Sequence[Arm]
+    lab: Lab,
+    engine: LocalEngine,
+    cases: Sequence[Case],
+    arms: Sequence[Arm],
+    untimed: Sequence[Arm] = (),
 ) -> tuple[pd.DataFrame, str]:
     """`measure`, kept in the store a request at a time, and a footer."""
-    inputs = arms, engine.target, engine.settings
+    inputs = arms, untimed, engine.target, engine.settings
     passes = lab.measure(
-        "passes", lambda case, *_: measure(engine, [case], arms), *inputs, over=cases
+        "passes", lambda case, *_: measure(engine, [case], arms, untimed), *inputs, over=cases
     )
     model = target_facts(engine.target.model_dump())
     where = f"local engine on the {engine.model.device.type} device, batch size 1"
@@ -94,48 +111,71 @@ def measured(
 
 def recorded(name: str) -> tuple[pd.DataFrame, str]:
     passes, facts = load(packaged("data/recorded") / name)
-    return passes, passes_provenance(facts, "Recorded", f"{passes['case'].nunique()} BFCL requests")
+    requests = f"{facts.get('workload', 'BFCL')} requests: {passes['case'].nunique()}"
+    return passes, passes_provenance(facts, "Recorded", requests)
 
 
-def measure(engine: LocalEngine, cases: Sequence[Case], arms: Sequence[Arm]) -> pd.DataFrame:
+def recordings() -> tuple[dict[str, pd.DataFrame], str]:
+    """The trained model's passes, by workload, and a footer."""
+    loaded = [load(path) for path in sorted(packaged("data/recorded").glob("drafters-*"))[::-1]]
+    named = {facts.get("workload", "BFCL"): passes for passes, facts in loaded}
+    return named, passes_provenance(loaded[0][1], "Recorded")
+
+
+def measure(
+    engine: LocalEngine, cases: Sequence[Case], arms: Sequence[Arm], untimed: Sequence[Arm] = ()
+) -> pd.DataFrame:
     """Every arm on every case, at batch size 1 and with the same kernels.
 
     Prefill and compilation are outside the timings. Arms take turns, in an order that changes
-    from case to case, so that a drift in the machine's speed falls on all of them alike.
+    from case to case, so that a drift in the machine's speed falls on all of them alike. `untimed`
+    arms are replayed over the first arm's reply.
     """
-    drafters = {arm: arm.speculator(engine) for arm in arms}
+    drafters = {arm: arm.speculator(engine) for arm in [*untimed, *arms]}
+    longest = max((drafter.length for drafter in drafters.values() if drafter), default=0)
+    widest = 1 if engine.model.device.type == "cpu" else longest + 1  # a CPU loads no kernels
     rows = []
     with tqdm(desc="speculation", total=len(cases) * len(arms), unit="reply", leave=False) as bar:
         for case in cases:
             turn = crc32(case.id.encode())
-            outputs = {arm: engine.begin(case, arm.condition)[0] for arm in arms}
-            cache = engine.prefill(outputs[arms[0]])
+            outputs = {arm: engine.begin(case, arm.condition)[0] for arm in drafters}
+            first = outputs[arms[0]]
+            cache = engine.prefill_shared(first)
+            warm_up(engine.model, cache, first.sampler, widest)
             for arm in [*arms[turn % len(arms) :], *arms[: turn % len(arms)]]:
-                if drafter := drafters[arm]:
-                    drafter.propose(outputs[arm], 1)  # a draft model reads the prompt here
+                if (drafter := drafters[arm]) and isinstance(drafter.source, DraftModel):
+                    drafter.propose(outputs[arm], 2)  # it reads the prompt here
                 engine.finish(outputs[arm], cache.fork(), drafter)
                 bar.update()
+            for arm in untimed:
+                replay(outputs[arm], first.tokens, drafters[arm])
             for arm, output in outputs.items():
-                plain = outputs.get(Arm(condition=arm.condition))
+                plain = None if arm in untimed else outputs.get(Arm(condition=arm.condition))
                 about = {
                     "case": case.id,
                     "arm": arm.name,
                     "drafter": arm.drafter,
                     "condition": arm.condition,
                     "length": getattr(drafters[arm], "length", 0),
+                    "settings": arm.described,
                     "identical": output.tokens == plain.tokens if plain else None,
                 }
                 rows += [about | row for row in _passes(engine, output)]
     return pd.DataFrame(rows)
 
 
-def benchmark_arms(engine: LocalEngine, drafters: Sequence[str] | None = None) -> list[Arm]:
-    """Both baselines, then each drafter under our tag. Plain n-gram is blind to the grammar."""
+def benchmark_arms(
+    engine: LocalEngine,
+    drafters: Sequence[str] | None = None,
+    tuned: Mapping[str, Arm] | None = None,
+) -> list[Arm]:
+    """Both baselines, then each drafter under our tag. N-gram is vLLM's: its drafts are cut."""
     if drafters is None:
         drafters = [
             name for name in LENGTHS if name != "draft_model" or engine.settings.draft_model
         ]
-    arms = [Arm(name, use="blind" if name == "ngram" else "masked") for name in drafters]
+    chosen = {"ngram": Arm("ngram", use="filtered"), **(tuned or {})}
+    arms = [chosen.get(name, Arm(name)) for name in drafters]
     return list(dict.fromkeys([Arm(), Arm(condition="free"), *arms]))
 
 
@@ -161,10 +201,11 @@ def load(folder: Path) -> tuple[pd.DataFrame, Json]:
     return pd.read_csv(folder / PASSES), json.loads((folder / MANIFEST).read_text())
 
 
-def _source(name: str, engine: LocalEngine) -> Source:
-    model_free: dict[str, Source] = {"ngram": ngram, "grammar": forced, "combined": Combined()}
-    if name in model_free:
-        return model_free[name]
+def _source(name: str, settings: tuple[Any, ...], engine: LocalEngine) -> Source:
+    if name == "ngram":
+        return lambda output, guide: ngram(output, guide, *settings)
+    if name in ("grammar", "combined"):
+        return forced if name == "grammar" else Combined(*settings)
     if name != "draft_model":
         raise unknown("drafter", name, LENGTHS)
     if not (small := engine.settings.draft_model):

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from tooldecode.base.paths import packaged
 from tooldecode.base.types import Json
 from tooldecode.lab import Lab
 from tooldecode.runs.profiles import Profile
-from tooldecode.runs.provenance import provenance
+from tooldecode.runs.provenance import provenance, run_provenance
 from tooldecode.runs.runner import COUNTERS, Runner, profile_cases
 from tooldecode.runs.served import recorded, with_vllm
 from tooldecode.runs.store import Run, load_run
@@ -20,6 +21,11 @@ NGRAM = {
     "num_speculative_tokens": 4,
     "prompt_lookup_max": 4,
     "prompt_lookup_min": 2,
+}
+# What `draft_tokens` counts, from `make_spec_decoding_stats` in each version's scheduler.
+COUNTED = {
+    "0.32": "leaves out the guesses that the grammar forbids",
+    "0.35": "counts forbidden guesses, and the filler that lookup sends when it has no match",
 }
 
 Runs = dict[tuple[str, str], Run]  # by method and condition
@@ -65,28 +71,56 @@ def served_table(runs: Runs) -> tuple[pd.DataFrame, str]:
     return pd.DataFrame(rows), provenance(runs.values())
 
 
+def h100_speculation() -> tuple[pd.DataFrame, str]:
+    """Lookup's speed-up and counters in the recorded load test, and a footer."""
+    folder = packaged("data/recorded/h100")
+    cells = pd.read_json(folder / "load.jsonl.gz", lines=True).rename(columns={"c": "concurrency"})
+    cells["condition"] = cells["condition"].replace({"stock": "parameter", "ours": "custom"})
+    keys = ["concurrency", "condition"]
+    plain = cells.query("plan == 'plain'").groupby(keys)["tok_s"].mean().to_dict()
+    rows = []
+    for key, group in cells.query("plan == 'ngram'").groupby(keys):
+        totals = pd.DataFrame(list(group["server"])).sum().items()
+        moved = {str(name).removeprefix("spec_decode_num_"): total for name, total in totals}
+        speedup = {"speedup": group["tok_s"].mean() / plain[key]}
+        rows.append(dict(zip(keys, key, strict=True)) | speedup | _counted(moved))
+    table = pd.DataFrame(rows).sort_values(["concurrency", "speedup"], ascending=False)
+    return table, run_provenance([load_run(folder / "bfcl-t0")], "Recorded", "our tag of 0.1.0")
+
+
 def _row(run: Run) -> Json:
     moved = json.loads((run.path / COUNTERS).read_text())
     scores = score(run)
     totals = counts(scores)
-    drafts, verified, accepted = (
-        moved.get(f"{name}_total", 0) for name in ("drafts", "draft_tokens", "accepted_tokens")
-    )
-    output = moved.get("generation_tokens_total") or int(scores["completion_tokens"].sum())
+    written = {"generation_tokens_total": int(scores["completion_tokens"].sum())}
+    version = ".".join(str(run.manifest["engine"].get("version")).split(".")[:2])
     prefix = "accepted_tokens_per_pos_total"
     positions = sorted(int(name.removeprefix(prefix)) for name in moved if name.startswith(prefix))
     return (
         {name: totals[name] for name in ("requests", "errors", "attempted", "valid")}
         | {"truncated": totals["failures"].get("truncated", 0)}
-        | {"drafts": drafts, "verified": verified, "accepted": accepted, "output_tokens": output}
-        | {
-            "of_verified": _share(accepted, verified),
-            "of_output": _share(accepted, output),
-            # Each pass yields one token of the model's own, besides the drafts that it accepts.
-            "tokens_per_pass": _share(output, output - accepted),
-        }
+        | {"version": version, "counts": COUNTED.get(version, "has not been checked")}
+        | _counted(written | moved)
         | {f"accepted_at_{n + 1}": moved[f"{prefix}{n}"] for n in positions}
     )
+
+
+def _counted(moved: Json) -> Json:
+    names = "drafts", "draft_tokens", "accepted_tokens", "generation_tokens"
+    drafts, drafted, accepted, output = (moved.get(f"{name}_total", 0) for name in names)
+    verified = moved.get("verified_tokens_total", drafted)  # 0.32 has one counter for both
+    return {
+        "drafts": drafts,
+        "drafted": drafted,
+        "verified": verified,
+        "accepted": accepted,
+        "output_tokens": output,
+        "of_drafted": _share(accepted, drafted),  # the acceptance rate that vLLM logs
+        "of_verified": _share(accepted, verified),
+        "of_output": _share(accepted, output),
+        # Each pass yields one token of the model's own, besides the drafts that it accepts.
+        "tokens_per_pass": _share(output, output - accepted),
+    }
 
 
 def _share(part: int, whole: int) -> float:

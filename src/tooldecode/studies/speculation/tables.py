@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 
+from tooldecode.base.errors import InputError
 from tooldecode.base.types import Json
 from tooldecode.display.style import CONDITION_NAMES
 from tooldecode.formats.phases import PHASES
 from tooldecode.scoring.stats import bootstrap
 
 BASELINE, UNCONSTRAINED = "none", "none, no grammar"
+LOOKUP = "ngram, filtered"
 MEASURES = {
     "Accepted, of proposed": ("accepted", "proposed"),
     "Accepted, of verified": ("accepted", "verified"),
@@ -19,7 +21,7 @@ _DRAFTERS = {
     "ngram": "lookup",
     "draft_model": "draft model",
     "grammar": "forced text",
-    "combined": "lookup and forced text",
+    "combined": "our drafter",
 }
 _USES = {
     "": "",
@@ -57,7 +59,7 @@ def acceptance_panels(passes: pd.DataFrame) -> pd.DataFrame:
 
 
 def served_acceptance_panels(served: pd.DataFrame) -> pd.DataFrame:
-    table = served_acceptance(served)
+    table = served_acceptance(served.assign(verified=served["drafted"]))  # as vLLM reports it
     methods = table["method"].replace(_DRAFTERS)
     return _two_panels(table.assign(label=methods + ", " + table["condition"].map(CONDITION_NAMES)))
 
@@ -114,6 +116,7 @@ def by_phase(passes: pd.DataFrame) -> pd.DataFrame:
 
 def speedups(passes: pd.DataFrame, baseline: str = BASELINE) -> pd.DataFrame:
     """Each arm's tokens a second over `baseline`'s, on the requests that both decoded."""
+    passes = passes.dropna(subset="ms")  # a replayed arm has no time
     reference = _by_case(passes[passes["arm"] == baseline])[["written", "ms"]]
     rows = []
     for (arm, length), group in passes.groupby(["arm", "length"], sort=False):
@@ -134,6 +137,24 @@ def speedups(passes: pd.DataFrame, baseline: str = BASELINE) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def contest(passes: pd.DataFrame) -> pd.DataFrame:
+    """Each timed drafter against none, and in the `lead` columns against vLLM's lookup."""
+    if reason := impossible(passes):
+        raise InputError(reason)
+    table, lead = speedups(passes), speedups(passes, LOOKUP)[["speedup", "low", "high"]]
+    return in_words(table.join(lead.add_prefix("lead_")).query("length > 0"))
+
+
+def impossible(passes: pd.DataFrame) -> str:
+    """Why these timings cannot be published, if so. A pass with a draft is never the cheaper."""
+    table = speedups(passes[passes["condition"] == "custom"]).query("length > 0")
+    return " ".join(
+        f"{row['arm']!r} ran {row['speedup']:.2f} times as fast as no drafter on "
+        f"{row['tokens_per_pass']:.2f} tokens a pass, which is impossible."
+        for row in table.query("speedup - tokens_per_pass > 1e-9").to_dict("records")
+    )
+
+
 def with_whole_markers(passes: pd.DataFrame) -> float:
     """One arm's tokens per pass, were each marker one token: an estimate, not a measurement.
 
@@ -145,17 +166,21 @@ def with_whole_markers(passes: pd.DataFrame) -> float:
 
 def benchmark(passes: pd.DataFrame) -> Json:
     """The result of `tooldecode bench speculation`."""
+    if reason := impossible(passes):
+        raise InputError(f"{reason} Is the device shared? Measure again, or on more requests.")
     table = speedups(passes).set_index("arm")
     rate = table["tokens_per_second"]
-    plain_ngram = rate.get("ngram, blind")
+    plain_ngram = rate.get(LOOKUP, rate.get("ngram, blind"))
     drafters = {}
-    for arm, group in passes[passes["drafter"] != BASELINE].groupby("arm", sort=False):
+    timed = passes[passes["drafter"] != BASELINE].dropna(subset="ms")
+    for arm, group in timed.groupby("arm", sort=False):
         row = table.loc[str(arm)]
         drafters[group["drafter"].iloc[0]] = {
             "tokens_per_pass": row["tokens_per_pass"],
             "speedup": row["speedup"],
             "speedup_interval": [row["low"], row["high"]],
             "identical": row["identical"],
+            "settings": group["settings"].iloc[0] if "settings" in group else None,
             "differing": list(group.loc[~group["identical"].astype(bool), "case"].unique()),
             "over_unconstrained": rate[str(arm)] / rate[UNCONSTRAINED],
             "over_ngram": rate[str(arm)] / plain_ngram if plain_ngram else None,
