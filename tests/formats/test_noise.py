@@ -19,6 +19,7 @@ from tooldecode.studies.limits.noise import (
     recorded_noise,
 )
 from tooldecode.studies.limits.noise_model import Attempt, _pick
+from tooldecode.studies.limits.round_trip import ARRIVALS, ROUTES
 
 PARAMETERS = {
     "type": "object",
@@ -75,6 +76,9 @@ def test_the_recorded_noise_keeps_the_promise():
     assert set(ours.format) == set(FORMATS)
     assert calls["valid"] + calls.get("warned", 0) >= 10_000
     assert "invalid" not in calls
+    finished = ours[ours.outcome.isin(["valid", "warned"])]
+    assert set(finished[[*ROUTES]].values.flat) <= set(ARRIVALS[:2])
+    assert finished.groupby("format").calls.sum()[["qwen_xml", "glm", "harmony"]].min() >= 2000
 
 
 @pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.label)
@@ -100,4 +104,3 @@ def test_a_call_that_does_not_parse_is_not_counted_as_unwarned():
     counts = pd.DataFrame(rows, columns=["tag", "outcome", "cause", "calls"])
     stock = outcome_table(counts)["stock tag"]
     assert list(stock[["unreadable", "invalid, no warning", "invalid, warned"]]) == [3, 2, 4]
-    assert outcome_table(counts, warnings=False)["stock tag"]["invalid"] == 6

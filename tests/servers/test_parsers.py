@@ -2,18 +2,25 @@
 
 import json
 import os
+from itertools import product
 from pathlib import Path
 
 import pytest
 
 from tooldecode import Call, wire_format
 from tooldecode.base.errors import InputError
+from tooldecode.base.types import Reply
 from tooldecode.engines.parsers import VllmParsers
 from tooldecode.engines.settings import VllmSettings
+from tooldecode.formats import FORMATS
+from tooldecode.formats.parser_faults import LONG_DELTAS
 from tooldecode.grammar.vocab import VOCAB_DIR, load_vocabulary
+from tooldecode.scoring.verdict import read_call
+from tooldecode.studies.wire import read_calls
 
 DATA = Path(__file__).parents[1] / "data"
 CASES = [json.loads(line) for line in (DATA / "parser-cases.jsonl").read_bytes().splitlines()]
+GOLDEN = [json.loads(line) for line in (DATA / "golden-calls.jsonl").read_bytes().splitlines()]
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
 real = pytest.mark.skipif(not os.environ.get(VOCAB_DIR), reason=f"{VOCAB_DIR} is not set")
 
@@ -26,6 +33,22 @@ def test_a_case_arrives_as_recorded(parsers, row):
     cut = row["delta_tokens"], row.get("first_delta")
     received = parsers.receive(row["format"], vocabulary, row["tools"], row["text"], *cut)
     assert received.calls == row["received"]
+
+
+@real
+@pytest.mark.vllm
+@pytest.mark.parametrize("plug_in", [False, True])
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_golden_calls_arrive_whole_and_streamed(parsers, format, plug_in):
+    wire = wire_format(format)
+    parser = f"tooldecode_{format}" if plug_in else wire.parser
+    vocabulary = load_vocabulary(wire.vocabulary or "deepseek")
+    deltas = (0, 1) if LONG_DELTAS in wire.parser_faults.standing and not plug_in else (0, 1, 4)
+    for row, delta in product([row for row in GOLDEN if row["format"] == format], deltas):
+        calls = [Call(call["name"], call["arguments"]) for call in row["calls"]]
+        tools = read_calls(calls, [])[1]  # each value typed as the row has it
+        received = parsers.receive(parser, vocabulary, tools, wire.render_turn(Reply(calls)), delta)
+        assert [read_call(each, tools) for each in received.calls] == calls, received
 
 
 @pytest.mark.vllm

@@ -26,7 +26,7 @@ def accepts(tag: Tag, text: str, vocabulary: "Vocabulary | None" = None) -> bool
     With a vocabulary the text goes in token by token, and each token must be in the mask.
     """
     if vocabulary is None:
-        matcher = _matcher(tag, None)
+        matcher = matcher_for(tag, None)
         return matcher.accept_string(text.encode(errors="surrogatepass")) and matcher.is_completed()
     tokens = vocabulary.encode(text)
     if not set(tokens[-1:]) & set(vocabulary.info.stop_token_ids):  # harmony's `<|call|>` is one
@@ -43,7 +43,7 @@ def masks(
     tag: Tag, tokens: list[int], vocabulary: "Vocabulary"
 ) -> Iterator[tuple[int, NDArray[np.bool_]]]:
     """Each token with the mask that came before it, up to the first that is refused."""
-    matcher, bitmask = _matcher(tag, vocabulary), xgr.allocate_token_bitmask(1, vocabulary.size)
+    matcher, bitmask = matcher_for(tag, vocabulary), xgr.allocate_token_bitmask(1, vocabulary.size)
     for token in tokens:
         matcher.fill_next_token_bitmask(bitmask)
         bits = np.unpackbits(bitmask.numpy().view(np.uint8), bitorder="little")
@@ -54,7 +54,7 @@ def masks(
             return
 
 
-def _matcher(tag: Tag, vocabulary: "Vocabulary | None") -> xgr.GrammarMatcher:
+def matcher_for(tag: Tag, vocabulary: "Vocabulary | None") -> xgr.GrammarMatcher:
     if isinstance(tag, dict):
         tag = xgr.StructuralTag(format=tag.get("format", tag))
     return xgr.GrammarMatcher(_compiled(tag.model_dump_json(), vocabulary))

@@ -138,6 +138,11 @@ def functions_of(completion: Completion) -> list[Json]:
     ]
 
 
+def read_call(function: Json, tools: list[Tool]) -> Call | None:
+    """A `tool_calls` entry's function, valid or not, if it names a tool and can be read."""
+    return _check(function, tools)[0]
+
+
 def check_call(function: Json, tools: list[Tool]) -> tuple[Call | None, Fault | None]:
     """A `tool_calls` entry's function as a call that can be executed, or else its fault."""
     call, fault, _ = _check(function, tools)

@@ -14,6 +14,7 @@ from tooldecode.base.errors import InputError
 from tooldecode.base.schemas import validator
 from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.base.types import Tool
+from tooldecode.engines.parsers import VllmParsers
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat
 from tooldecode.grammar.audit import audit
@@ -27,6 +28,7 @@ from tooldecode.runs.served import recorded
 from tooldecode.runs.store import load_run
 from tooldecode.scoring.scores import rate, score
 from tooldecode.studies.limits.noise_model import Attempt, NoiseModel
+from tooldecode.studies.limits.round_trip import ROUTES, RoundTrip
 
 TAGS = {"stock": stock_tag, "ours": structural_tag}
 TAG_CONDITIONS = {"stock": "parameter", "ours": "custom"}
@@ -35,7 +37,6 @@ OUTCOMES = ("valid", "quotes a marker", "warned", "invalid", "unfinished", "no g
 CPU_SECONDS = 2.0  # for the attempts on one tool: some stock masks take a second for each token
 RECORDED = "data/recorded/noise.json"
 _UNREADABLE = ("truncated", "unparsed", "malformed", "ambiguous", "not the one call")
-_OPEN = ("$", "additionalProperties")
 
 
 def noise_trials(
@@ -45,10 +46,12 @@ def noise_trials(
     attempts: int,
     seed: int = 0,
     seconds: float = CPU_SECONDS,
+    parsers: VllmParsers | None = None,
 ) -> pd.DataFrame:
     """A row for each attempt at each tool under each tag: its `outcome`, `cause` and `text`.
 
-    A tool that has taken `seconds` under a tag gets no more attempts there.
+    A tool that has taken `seconds` under a tag gets no more attempts there. With `parsers`, each
+    finished call also makes the round trip, and a column for each of `ROUTES` says how it arrived.
     """
     wire, noise = wire_format(format), NoiseModel(format, vocabulary)
     compiler = xgr.GrammarCompiler(vocabulary.info, max_threads=1, cache_limit_bytes=256 << 20)
@@ -64,13 +67,16 @@ def noise_trials(
                 rows.append(row | {"outcome": "no grammar", "cause": "", "text": str(error)})
                 continue
             warned = leaking(audit(format, [tool], tag == "stock", examples=False))
+            trip = parsers and RoundTrip(parsers, format, vocabulary, tool, tag == "stock")
             deadline = time.process_time() + seconds
             for attempt in islice(noise.attempts(grammar, f"{seed}:{name_of(tool)}"), attempts):
                 outcome, cause = judge_attempt(wire, tool, attempt, warned)
-                rows.append(row | {"outcome": outcome, "cause": cause, "text": attempt.text})
+                arrived = trip.arrivals(attempt.text) if trip and attempt.finished else {}
+                rows.append(row | {"outcome": outcome, "cause": cause} | vars(attempt) | arrived)
                 if time.process_time() > deadline:
                     break
-    return pd.DataFrame(rows)
+    columns = ["format", "tag", "tool", "outcome", "cause", "text", *ROUTES, "change"]
+    return pd.DataFrame([dict.fromkeys(columns, "") | row for row in rows], columns=columns)
 
 
 def judge_attempt(
@@ -79,12 +85,9 @@ def judge_attempt(
     """The outcome and its cause. A warning excuses only the keyword and path that it named."""
     if not attempt.finished:
         return "unfinished", ""
-    reply = wire.parse(attempt.text)
+    reply = wire.parse(attempt.text, [tool])
     if reply.broken:
-        problem = reply.broken[0].problem
-        # Where any key may be written, no grammar can stop one from being written twice.
-        repeated = "given twice" in reply.broken[0].detail and _OPEN in warned
-        return "warned" if repeated else "invalid", problem
+        return "invalid", reply.broken[0].problem
     if [call.name for call in reply.calls] != [name_of(tool)]:
         return "invalid", "not the one call"
     schema, arguments = parameters_of(tool), reply.calls[0].arguments
@@ -97,29 +100,28 @@ def judge_attempt(
 
 
 def count_outcomes(trials: pd.DataFrame, by: Iterable[str] = ("format",)) -> pd.DataFrame:
-    """The trials without their text: how many ended each way, for each cause."""
-    return trials.groupby([*by, "tag", "outcome", "cause"]).size().reset_index(name="calls")
+    """The trials without their text: how many ended each way, with the shortest `change`."""
+    trials = trials.assign(**{name: "" for name in [*ROUTES, "change"] if name not in trials})
+    ordered = trials.sort_values("change", key=lambda change: change.str.len(), kind="stable")
+    groups = ordered.groupby([*by, "tag", "outcome", "cause", *ROUTES])
+    return groups.agg(calls=("text", "size"), change=("change", "first")).reset_index()
 
 
-def outcome_table(counts: pd.DataFrame, warnings: bool = True) -> pd.DataFrame:
-    """The `calls` of each outcome under each tag. With `warnings`, invalid ones are split by them.
+def outcome_table(counts: pd.DataFrame) -> pd.DataFrame:
+    """The `calls` of each outcome under each tag. Invalid ones are split by the audit's warnings.
 
     A call that does not parse fails at no keyword, so it has a row of its own.
     """
     names = {"warned": "invalid, warned", "invalid": "invalid, no warning"}
-    names = names if warnings else dict.fromkeys(names, "invalid")
     outcomes = counts.outcome.replace(names).mask(counts.cause.isin(_UNREADABLE), "unreadable")
     order = [names.get(outcome, outcome) for outcome in OUTCOMES]
-    rows = list(dict.fromkeys([*order[:-2], "unreadable", *order[-2:]]))
+    rows = [*order[:-2], "unreadable", *order[-2:]]
     table = counts.calls.groupby([outcomes, counts.tag]).sum().unstack(fill_value=0)
     return table.reindex(rows, columns=list(TAGS), fill_value=0).rename(columns=TAG_NAMES)
 
 
 def recorded_noise() -> tuple[pd.DataFrame, str]:
-    """The counts that scripts/record_noise.py stored, and their provenance.
-
-    The shipped recording asked only our tag's audit, so no stock call in it is `warned`.
-    """
+    """The counts that scripts/record_noise.py stored, and their provenance."""
     stored = json.loads(paths.packaged(RECORDED).read_text(encoding="utf-8"))
     return pd.DataFrame(stored["counts"]), stored["provenance"]
 

@@ -42,6 +42,7 @@ class NoiseModel:
         o = wire_format(format).outline
         string_ends = ['"', o.elements.close] if o.elements else ['"']
         closers = {"}", "]", ",", o.text_end, o.call_end, o.section_end, o.turn_end, o.trigger}
+        closers |= {o.think_end} if o.preamble else set()  # where any reply may begin by reasoning
         phrases = string_ends * END_OF_STRING + sorted(filter(None, closers))
         self._ways_out = [*map(vocabulary.encode, phrases), [vocabulary.stop_token]]
 
@@ -85,11 +86,9 @@ class NoiseModel:
 
 def _pick(words: Words, rng: random.Random) -> list[int]:
     """One of the set bits, each as likely as any other, or nothing if there is none."""
-    occupied = np.flatnonzero(words != 0)
-    if not occupied.size:
+    running = np.bitwise_count(words).cumsum()
+    if not running[-1]:
         return []
-    while True:  # a random bit of a random word that is not empty: 32 tries at worst, on average
-        index, bit = divmod(rng.randrange(occupied.size * 32), 32)
-        word = int(occupied[index])
-        if int(words[word]) >> bit & 1:
-            return [word * 32 + bit]
+    index = int(running.searchsorted(np.uint64(rng.randrange(int(running[-1]))), side="right"))
+    word = int(words[index])
+    return [index * 32 + rng.choice([bit for bit in range(32) if word >> bit & 1])]

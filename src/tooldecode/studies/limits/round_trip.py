@@ -1,0 +1,95 @@
+"""Hand a finished call to vLLM's own parsers, and see what the client receives."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pandas as pd
+
+from tooldecode.base.errors import InputError
+from tooldecode.base.tools import parameters_of
+from tooldecode.base.types import Call, Json, Tool
+from tooldecode.display.style import CONDITION_NAMES
+from tooldecode.engines.parsers import VllmParsers
+from tooldecode.formats import wire_format
+from tooldecode.formats.parser_faults import DOUBLES, LONG_DELTAS
+from tooldecode.grammar.audit import audit
+from tooldecode.grammar.excuses import unannounced
+from tooldecode.grammar.vocab import Vocabulary
+from tooldecode.lab import Lab
+from tooldecode.scoring.misread import misreading
+from tooldecode.scoring.verdict import read_call
+
+# The tokens in each delta, where 0 is no streaming. Speculation and load make deltas of several.
+ROUTES = {"whole": (0,), "streamed": (1, 4), "plug-in": (0, 4)}
+ARRIVALS = ("as written", "changed, announced", "changed, no warning")  # from best to worst
+
+
+class RoundTrip:
+    """For the calls to one tool under one tag. The plug-in serves only ours."""
+
+    def __init__(
+        self, parsers: VllmParsers, format: str, vocabulary: Vocabulary, tool: Tool, stock: bool
+    ) -> None:
+        self.parsers, self.vocabulary, self.tool = parsers, vocabulary, tool
+        self.wire = wire_format(format)
+        self.findings = {
+            route: audit(format, [tool], stock, examples=False, plug_in=route == "plug-in")
+            for route in ROUTES
+            if not (stock and route == "plug-in")
+        }
+
+    def arrivals(self, text: str) -> Json:
+        """The worst of `ARRIVALS` on each route, and the worst `change` in words."""
+        reply = self.wire.parse(text, [self.tool])
+        if reply.broken or len(reply.calls) != 1:
+            return {}
+        found = {
+            route: max(self._arrival(text, reply.calls[0], route, delta) for delta in ROUTES[route])
+            for route in self.findings
+        }
+        worst = {route: ARRIVALS[rank] for route, (rank, _) in found.items()}
+        return worst | {"change": max(found.values())[1]}
+
+    def _arrival(self, text: str, written: Call, route: str, delta: int) -> tuple[int, str]:
+        wire, tools = self.wire, [self.tool]
+        parser = f"tooldecode_{wire.name}" if route == "plug-in" else wire.parser
+        received = self.parsers.receive(parser, self.vocabulary, tools, text, delta)
+        calls = [read_call(function, tools) for function in received.calls]
+        if not (change := misreading([written], calls)):
+            return 0, ""
+        standing = () if route == "plug-in" else wire.parser_faults.standing
+        got = (len(calls) == 1 and calls[0]) or Call("", {})  # a lost call has lost its name too
+        if DOUBLES in standing:
+            written, got = _as_doubles(written), _as_doubles(got)
+        surprises = unannounced(parameters_of(self.tool), written, got, self.findings[route])
+        announced = not surprises or (delta > 1 and LONG_DELTAS in standing)
+        return 1 if announced else 2, received.error or change
+
+
+def _as_doubles(call: Call) -> Call:
+    return Call(call.name, json.loads(json.dumps(call.arguments), parse_int=float))
+
+
+@contextmanager
+def vllm_parsers(lab: Lab) -> Iterator[VllmParsers | None]:
+    """Those of the profile's vLLM, or None where it has none."""
+    try:
+        parsers = VllmParsers(lab.profile.vllm)
+    except InputError:
+        yield None
+        return
+    with parsers:
+        yield parsers
+
+
+def arrival_table(counts: pd.DataFrame) -> pd.DataFrame:
+    """How many `calls` arrived in each way, for each tag and route."""
+    rows = {
+        (CONDITION_NAMES[tag], route): own.groupby(route).calls.sum()
+        for tag in ("stock", "ours")
+        for route in ROUTES
+        if len(own := counts[(counts.tag == tag) & (counts[route] != "")])
+    }
+    table = pd.DataFrame(rows, index=list(ARRIVALS)).T.fillna(0).astype(int)
+    return table.rename_axis(["tag", "read"])
