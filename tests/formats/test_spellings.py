@@ -4,6 +4,7 @@ import json
 
 import pytest
 from formats.known import golden, tools_for
+from grammar.tags import rows_of
 
 from tooldecode import Call, accepts, stock_tag, structural_tag, wire_format
 from tooldecode.base.types import Reply
@@ -28,6 +29,7 @@ HEADERS = [
 ]
 SPELLINGS = [
     ("qwen_xml", QWEN.format("True"), [CALL]),
+    ("qwen_xml", QWEN.format("true") + "\n", [CALL]),
     ("qwen_xml", "Let me see.\n\n" + QWEN.format("true"), [CALL]),
     ("qwen_xml", "<tool_call>\n<function=g>\n\n</function>\n</tool_call>", [Call("g", {})]),
     ("glm", GLM.format("\n") * 2, [CALL] * 2),
@@ -104,3 +106,11 @@ def test_text_may_begin_like_a_marker(format):
     near = " ".join(["<toolbar/>", "<tool_calendar>", *(f"{m[:-1]}x" for m in wire.markers)])
     turn = wire.render_turn(Reply([CALL], near, near))
     assert accepts(structural_tag(format, TOOLS, reasoning=True), turn)
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in rows_of("field-cases.jsonl") if row["kind"].startswith("blank-line")]
+)
+def test_a_blank_line_may_come_before_a_forced_call(row):
+    tag = structural_tag(row["format"], row["tools"], **row["options"])
+    assert accepts(tag, row["text"]) == (row["expect"] == "accept")

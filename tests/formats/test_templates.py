@@ -11,6 +11,7 @@ from runs.made import response, run_of
 
 from tooldecode import Call, accepts, score, structural_tag, wire_format
 from tooldecode.base.errors import InputError
+from tooldecode.base.types import Reply
 from tooldecode.cli.text import score_text
 from tooldecode.engines.launcher import arguments
 from tooldecode.engines.templates import chat_template, habits_of, rendered
@@ -32,7 +33,7 @@ ASKED = {"role": "user", "content": "QUESTION"}
         ("nemotron_3_nano", "qwen_xml", True),
         ("glm4moe", "glm", True),
         ("glm5_1", "glm", True),
-        ("gptoss", "harmony", False),
+        ("gptoss", "harmony", True),
         ("deepseekv3_v2", "deepseek_v3", False),
         ("deepseekv3_v5", "deepseek_v31", False),
         ("deepseekv4_1_flash", "deepseek_v41", True),
@@ -63,6 +64,22 @@ def test_what_a_template_writes_is_parsed_and_passes_our_tag(templates, name):
         assert accepts(tag, text) != ("\nNone\n" in text), text
 
 
+@pytest.mark.parametrize(
+    "name", ["qwen3_5_think", "qwen3_8", "nemotron_3_nano", "glm4moe", "glm5_3", "gptoss"]
+)
+def test_a_whole_turn_with_reasoning_passes_our_tag(templates, name):
+    path = str(templates / f"{name}.jinja")
+    wire, template = wire_format(habits_of(path).format), chat_template(path)
+    call = Call("f", {"on": True, "a": "x"})
+    tools, made = tools_for([call]), [{"function": vars(call)}]
+    turn = {"role": "assistant", "content": "", "reasoning_content": "Hm.", "thinking": "Hm."}
+    text = rendered(template, [ASKED, turn | {"tool_calls": made}], [])
+    text = text.removeprefix(rendered(template, [ASKED], [])).partition(wire.eos)[0]
+    assert wire.parse(text, tools, reasoning=True) == Reply([call], "", "Hm.")
+    for choice in ("auto", "required", "f"):
+        assert accepts(structural_tag(wire.name, tools, tool_choice=choice, reasoning=True), text)
+
+
 @pytest.fixture
 def profile_for(templates, tmp_path):
     def write(name, *lines):
@@ -77,8 +94,10 @@ def profile_for(templates, tmp_path):
 def test_a_profile_needs_only_a_name(profile_for, templates):
     qwen, glm = profile_for("qwen3_coder"), profile_for("glm4_7", "engine = 'vllm'")
     assert (qwen.formats, qwen.reasoning, glm.reasoning) == (("qwen_xml",), False, True)
-    assert arguments(glm.target(), glm.vllm)[2:4] == ["--tool-call-parser", "glm47"]
-    assert qwen.with_model(glm.model).target() == glm.target()
+    assert arguments(glm.target(), glm.vllm)[3::2] == ["glm47", "glm45"]
+    for other in (qwen, profile_for("qwen3", "formats = ['hermes']", "reasoning = false")):
+        assert other.with_model(glm.model).target() == glm.target()
+    assert load_profile("stand-in").with_model(glm.model).formats[0] == "kimi_k2"
     assert not profile_for("glm4_7", "reasoning = false").reasoning
     flags = f"vllm.flags = ['--chat-template', '{templates / 'qwen3.jinja'}']"
     assert profile_for("llama3_1", "engine = 'vllm'", flags).formats == ("hermes",)

@@ -24,7 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--profile", metavar="P", help="a profile's name or a TOML path (default: cpu)")
     add("--base-url", metavar="URL", help="an OpenAI-compatible server; the key is OPENAI_API_KEY")
     add("--model", metavar="M", help="needed with --base-url; otherwise replaces the profile's")
-    add("--format", metavar="F", help="the wire format (default: the profile's first)")
+    add(
+        "--format",
+        metavar="F",
+        help="the wire format (default: the profile's first, or --model's own)",
+    )
     add(
         "--conditions",
         metavar="A,B",

@@ -61,11 +61,14 @@ def arguments(target: Target, settings: VllmSettings) -> list[str]:
                 f"[vllm] flags cannot set {flag.split('=')[0]}: the launcher keeps its server "
                 "private. For a server of your own, use an endpoint profile."
             )
-    parser = target.format and wire_format(target.format).parser
+    wire = wire_format(target.format) if target.format else None
+    reasoning_parser = settings.reasoning_parser
+    if wire and target.reasoning and not target.stand_in:  # or the grammar starts in the reasoning
+        reasoning_parser = reasoning_parser or wire.reasoning_parser or wire.name
     options = {
         "--revision": target.revision,
-        "--tool-call-parser": settings.tool_parser or parser,
-        "--reasoning-parser": settings.reasoning_parser,
+        "--tool-call-parser": settings.tool_parser or (wire and wire.parser),
+        "--reasoning-parser": reasoning_parser,
         "--tool-strict-level": settings.strict_level,
         "--speculative-config": settings.speculation and json.dumps(settings.speculation),
     }

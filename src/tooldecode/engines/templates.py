@@ -57,7 +57,7 @@ def rendered(template: str, messages: list[Message], tools: list[Tool]) -> str:
     from transformers.utils.chat_template_utils import render_jinja_template  # slow to import
 
     try:
-        prompts, _ = render_jinja_template(
+        prompts = render_jinja_template(
             [messages],
             tools=list(tools),
             chat_template=template,
@@ -69,7 +69,7 @@ def rendered(template: str, messages: list[Message], tools: list[Tool]) -> str:
         )
     except Exception as error:  # a template is a program, and can raise anything
         raise InputError(f"The chat template did not render: {error}") from None
-    return prompts[0]
+    return prompts[0][0]  # the prompts come first, and ours is the only one
 
 
 @cache
@@ -93,4 +93,5 @@ def habits_of(model: str, revision: str | None = None) -> Habits:
 def _reasons(outline: Outline, prompt: str, with_turn: str) -> bool:
     """Whether the prompt opens the reasoning, or leaves that to a model whose format would."""
     closes = with_turn.count(outline.think_end) > prompt.count(outline.think_end)
-    return prompt.rstrip().endswith(outline.think_begin) or (closes and outline.prompt_opens_think)
+    opens = prompt.rstrip().endswith(outline.think_begin)
+    return opens or bool(outline.preamble) or (closes and outline.prompt_opens_think)

@@ -125,7 +125,7 @@ def _patterns(scanner: Scanner) -> tuple[re.Pattern[str], ...]:
     e = re.escape
     word = rf"(?:(?!{scanner.marker.pattern}).)*?"  # never past a marker, so never quadratic
     index = rf'(?:{e(o.before_index)}[^"<]*+)?' if o.before_index else ""
-    name = word if element.typed else r"\s*+[^<>{(\s]*+\s*+"  # or Hermes's JSON would pass for one
+    name = word if element.typed else r"\s*+[^<>{(\s]*\s*+"  # or Hermes's JSON would pass for one
     name_end = e(o.before_arguments.strip())
     label = r"(?P<label>\w++)" if element.typed else r"(?P<label>)" + r"\s*+" * bool(element.gap)
     close = e(element.close.lstrip())

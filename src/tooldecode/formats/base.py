@@ -32,6 +32,10 @@ class WireFormat(ABC):
     parser_faults: ParserFaults = ParserFaults()  # noqa: RUF009
     aliases: tuple[str, ...] = ()  # vLLM's names for its parser, where they are not `name`
     builtin: str = ""  # XGrammar's name for its tag
+    reasoning_parser: str = ""  # vLLM's, where it is not `name`
+    # Where `vocabulary` is a repository's tokenizer.json: its hub id, and the markers that are one
+    # token there. Without it, DeepSeek's vocabulary stands in, with those markers added.
+    tokenizer: tuple[str, tuple[str, ...]] | None = None
 
     @property
     def parser(self) -> str:

@@ -72,6 +72,7 @@ class DeepSeekV31(WireFormat):
 
 DEEPSEEK_V3 = DeepSeekV3(
     name="deepseek_v3",
+    reasoning_parser="deepseek_r1",
     builtin="deepseek_r1",
     models="DeepSeek V3, V3-0324, R1",
     outline=Outline(
@@ -92,6 +93,7 @@ DEEPSEEK_V3 = DeepSeekV3(
 
 DEEPSEEK_V31 = DeepSeekV31(
     name="deepseek_v31",
+    reasoning_parser="deepseek_v3",
     builtin="deepseek_v3_1",
     models="DeepSeek V3.1, V3.2-Exp",
     outline=Outline(

@@ -85,6 +85,7 @@ class DsmlV4(Dsml):
 DEEPSEEK_V32 = DsmlV32(
     name="deepseek_v32",
     builtin="deepseek_v3_2",
+    reasoning_parser="deepseek_v3",
     models="DeepSeek V3.2",
     outline=_outline("function_calls"),
     markers=MARKERS,

@@ -9,6 +9,16 @@ from tooldecode.formats.hermes import HERMES
 from tooldecode.formats.outline import UNLABELLED, Elements, Outline
 from tooldecode.formats.parser_faults import ParserFaults
 
+_MARKERS = tuple(
+    f"<{slash}{name}>" for name in ("tool_call", "arg_key", "arg_value") for slash in ("", "/")
+)
+_MEDIA = ("image", "video", "audio", "transcription")
+_SPECIAL = (
+    *("[MASK]", "[gMASK]", "[sMASK]", "<sop>", "<eop>"),
+    *(f"<|{name}|>" for name in ("endoftext", "system", "user", "assistant", "observation")),
+    *(f"<|{edge}_of_{medium}|>" for medium in _MEDIA for edge in ("begin", "end")),
+)
+
 
 class Glm(WireFormat):
     def declare(self, tools: Sequence[Tool]) -> str:
@@ -26,6 +36,7 @@ GLM = Glm(
     name="glm",
     aliases=("glm47", "glm45"),
     builtin="glm_4_7",
+    reasoning_parser="glm45",
     models="GLM 4.5 to 4.7, 5 to 5.3",
     outline=Outline(
         trigger="<tool_call>",
@@ -41,13 +52,11 @@ GLM = Glm(
         ),
         call_end="</tool_call>",
     ),
-    markers=(
-        *("<tool_call>", "</tool_call>"),
-        *("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"),
-    ),
-    reserved=("</think>", "<|observation|>", "<|user|>", "<|endoftext|>"),
+    markers=_MARKERS,
+    reserved=("</think>", *_SPECIAL),
     parser_faults=ParserFaults(retypes="always", from_text=True, changes_names=r"^\s|\s$"),
     eos="<|observation|>",  # after a call; an answer ends with the next turn's `<|user|>`
     vocabulary="glm",
+    tokenizer=("zai-org/GLM-4.7-Flash", _MARKERS),
     prompt_note="Follows GLM-4.7's chat template; from 5.1 it lists only each tool's function",
 )

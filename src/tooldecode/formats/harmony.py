@@ -114,6 +114,7 @@ HARMONY = Harmony(
     name="harmony",
     aliases=("openai",),
     builtin="harmony",
+    reasoning_parser="openai_gptoss",
     models="gpt-oss-20b, gpt-oss-120b",
     outline=Outline(
         trigger=_TO,

@@ -49,6 +49,7 @@ class Hermes(WireFormat):
 HERMES = Hermes(
     name="hermes",
     builtin="qwen_3",
+    reasoning_parser="qwen3",
     models="Hermes 2 Pro and 3, Qwen2.5, Qwen3",
     outline=Outline(
         trigger="<tool_call>",

@@ -10,6 +10,14 @@ from tooldecode.formats.hermes import HERMES
 from tooldecode.formats.outline import UNLABELLED, Elements, Outline
 from tooldecode.formats.parser_faults import ParserFaults
 
+_WRAPPER = ("<tool_call>", "</tool_call>")
+_SPANS = ("im", "object_ref", "box", "quad", "vision", "audio")
+_SPECIAL = (
+    *(f"<|{span}_{edge}|>" for span in _SPANS for edge in ("start", "end")),
+    *(f"<|{medium}_pad|>" for medium in ("vision", "image", "video", "audio")),
+    "<|endoftext|>",
+)
+
 
 class QwenXml(WireFormat):
     def declare(self, tools: Sequence[Tool]) -> str:
@@ -31,7 +39,8 @@ QWEN_XML = QwenXml(
     name="qwen_xml",
     aliases=("qwen3_coder", "qwen3_xml"),
     builtin="qwen_3_coder",
-    models="Qwen3-Coder, Coder-Next, Qwen 3.5, 3.6, 3.8",
+    reasoning_parser="qwen3",
+    models="Qwen3-Coder, Coder-Next, Qwen 3.5, 3.6, 3.8, Nemotron 3",
     # Each call has a section of its own. Like vLLM, we also read a call that lacks one.
     outline=Outline(
         trigger="<tool_call>",
@@ -51,13 +60,11 @@ QWEN_XML = QwenXml(
         separator="\n</tool_call>\n<tool_call>\n",
         section_end="\n</tool_call>",
     ),
-    markers=(
-        *("<tool_call>", "</tool_call>"),
-        *("<function=", "</function>", "<parameter=", "</parameter>"),
-    ),
-    reserved=("</think>", "<|im_start|>", "<|im_end|>", "<|endoftext|>"),
+    markers=(*_WRAPPER, "<function=", "</function>", "<parameter=", "</parameter>"),
+    reserved=("</think>", *_SPECIAL),
     parser_faults=ParserFaults(retypes="always", from_text=True, changes_names=">"),
     eos="<|im_end|>",
     vocabulary="qwen",
+    tokenizer=("Qwen/Qwen3.5-9B", _WRAPPER),
     prompt_note="Follows Qwen 3.6's chat template; Coder declares its tools in XML",
 )

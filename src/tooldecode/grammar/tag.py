@@ -47,12 +47,11 @@ def _turn(
     wire: WireFormat, content: parts.GrammarFormat, required: bool, reasoning: bool
 ) -> list[parts.Format]:
     outline = wire.outline
-    calls = parts.TagFormat(
-        begin=outline.section_begin or outline.trigger,
-        content=content,
-        # Without a section, a model that writes the separator must still be able to stop.
-        end=outline.section_end or ["", outline.separator or "\n"],
-    )
+    end = [outline.section_end]
+    if outline.separator.startswith(outline.section_end):  # nothing marks the last call
+        end.append(outline.section_end + "\n")  # so a model may end its line, and then stop
+    begin = outline.section_begin or outline.trigger
+    calls = parts.TagFormat(begin=begin, content=content, end=end)
     # Text holds no marker, so that no parser can find a call that the grammar did not see.
     thinking = [outline.think_begin, outline.think_end] * outline.prompt_opens_think
     markers = [*wire.markers, *(mark for mark in thinking if not mark.startswith(wire.markers))]

@@ -12,16 +12,15 @@ from typing import Any
 import xgrammar as xgr
 
 from tooldecode.base.errors import InputError
-from tooldecode.formats import wire_format
+from tooldecode.formats import BY_NAME, wire_format
 
 VOCAB_DIR = "TOOLDECODE_VOCAB_DIR"
 # The folder under VOCAB_DIR, and the hub repository.
 SOURCES = {
     "kimi": ("kimi-k2.6", "moonshotai/Kimi-K2.6"),
     "deepseek": ("deepseek-v4", "deepseek-ai/DeepSeek-V4-Pro"),
-    "qwen": ("qwen-3.5", "Qwen/Qwen3.5-9B"),
-    "glm": ("glm-4.7", "zai-org/GLM-4.7-Flash"),
 }
+_OWNERS = {wire.vocabulary: wire for wire in BY_NAME.values() if wire.tokenizer}
 HUB_SECONDS = 10
 
 # Kimi's pre-tokenizer, which its repository keeps in code.
@@ -35,11 +34,6 @@ KIMI_PATTERN = (
 _KIMI_ADDED = 256
 # K3 has K2's ordinary tokens and other names for the added ones.
 _K3_NAMES = {163586: "<|end_of_msg|>", 163587: "<|open|>", 163588: "<|close|>", 163589: "<|sep|>"}
-# For each vocabulary that another may stand in for: its format, and its markers that are one token.
-_ADDED = {
-    "qwen": ("qwen_xml", ("<tool_call>", "</tool_call>")),
-    "glm": ("glm", wire_format("glm").markers),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +100,7 @@ def _load_once(name: str, folder: str) -> Vocabulary | str:
     try:
         if name in ("kimi", "kimi-k3"):
             return _kimi(folder, k3=name == "kimi-k3")
-        if name in _ADDED:
+        if name in _OWNERS:
             return _own_or_borrowed(name, folder)
         if name == "harmony":
             return _harmony()
@@ -115,10 +109,10 @@ def _load_once(name: str, folder: str) -> Vocabulary | str:
         return str(error)
 
 
-def _file(source: str, folder: str, filename: str) -> Path:
+def _file(source: str, folder: str, filename: str, repository: str = "") -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    subfolder, repository = SOURCES[source]
+    subfolder, repository = SOURCES.get(source, (source, repository))
     if folder and (local := Path(folder, subfolder, filename)).is_file():
         return local
     if isinstance(cached := try_to_load_from_cache(repository, filename), str):
@@ -168,22 +162,22 @@ def _deepseek(folder: str) -> Vocabulary:
 
 
 def _own_or_borrowed(source: str, folder: str) -> Vocabulary:
-    format, markers = _ADDED[source]
-    wire, name, note = wire_format(format), SOURCES[source][1].rpartition("/")[2], ""
+    wire, (repository, markers) = _OWNERS[source], _OWNERS[source].tokenizer or ("", ())
+    name, note = repository.rpartition("/")[2], ""
     special = [token for token in wire.reserved if token != wire.outline.think_end]
     try:
-        tokenizer = _tokenizer(source, folder)
+        tokenizer = _tokenizer(source, folder, repository)
     except InputError as error:
-        tokenizer, name = _tokenizer("deepseek", folder), f"DeepSeek V4 with {format}'s markers"
+        tokenizer, name = _tokenizer("deepseek", folder), f"DeepSeek V4 with {wire.name}'s markers"
         tokenizer.add_tokens([*markers, *special])
         note = f"{error} {name} stands in."
     return replace(_byte_level(name, tokenizer, wire.eos, special), note=note)
 
 
-def _tokenizer(source: str, folder: str) -> Any:
+def _tokenizer(source: str, folder: str, repository: str = "") -> Any:
     from tokenizers import Tokenizer
 
-    path = _file(source, folder, "tokenizer.json")
+    path = _file(source, folder, "tokenizer.json", repository)
     try:
         return Tokenizer.from_file(str(path))
     except Exception as error:  # `tokenizers` raises the bare class

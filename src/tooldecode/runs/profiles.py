@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -79,7 +80,7 @@ class Profile(Settings):
             raise InputError(f"{needs}. {error}") from None
         if not habits.format:
             raise InputError(f"{needs}: the chat template of {self.model} {_NO_CALL}.")
-        # Not counted among the fields that were set, so that `with_model` reads them again.
+        # The model is frozen, and these were not set by the user.
         vars(self)["formats"] = (habits.format,)
         if "reasoning" not in self.model_fields_set:
             vars(self)["reasoning"] = habits.reasoning
@@ -92,23 +93,35 @@ class Profile(Settings):
         return habits_of(file or self.model, self.revision)
 
     def with_model(self, model: str) -> "Profile":
-        given = {name: getattr(self, name) for name in self.model_fields_set}
-        try:
-            return Profile.model_validate(given | {"model": model, "revision": None})
-        except ValidationError as error:
-            raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        """The same settings for another model, in that model's format if its template has one."""
+        new = self.model_copy(update={"model": model, "revision": None})
+        own = new._own_habits()
+        if own is None or not own.format or self.vllm.tool_parser:
+            return new
+        changes: dict[str, Any] = {}
+        if is_other := own.format not in self.formats:
+            vllm = self.vllm.model_copy(update={"reasoning_parser": None})
+            changes = {"formats": (own.format,), "vllm": vllm}
+        if is_other or "reasoning" not in self.model_fields_set:
+            changes["reasoning"] = own.reasoning
+        return new.model_copy(update=changes)
+
+    def _own_habits(self) -> Habits | None:
+        """None where the template does not decide: a stand-in, an endpoint, or no template."""
+        with suppress(InputError):
+            return None if self.stand_in or self.engine == "endpoint" else self._habits()
+        return None
 
     def format_warning(self, format: str | None) -> str:
-        """Words for a format that is not the model's own. A stand-in's never is."""
-        try:
-            own = format if self.stand_in or self.engine == "endpoint" else self._habits().format
-        except InputError:  # some models have an encoder in place of a template
+        """Words for a format that is not the model's own."""
+        own = self._own_habits()
+        if own is None or own.format == format:
             return ""
-        does = f"writes calls in {own}" if own else _NO_CALL
-        return (own != format) * (
+        does = f"writes calls in {own.format}" if own.format else _NO_CALL
+        cure = f'Set formats = ["{own.format}"], or leave it out. ' if own.format else ""
+        return (
             f"The chat template of {self.model} {does}, but the model is read as {format}. "
-            + f'Set formats = ["{own}"], or leave it out. ' * bool(own)
-            + f"To teach it {format} by example, set stand_in = true."
+            f"{cure}To teach it {format} by example, set stand_in = true."
         )
 
     def with_sampling(self, **changes: Any) -> "Profile":

@@ -58,7 +58,8 @@ def _elements(values: Values, shape: Object, element: Elements) -> Rule:
         elif cases := values.analysis.cases(terms):
             members[name] = rules.add((written + element.before_label, value(cases)))
     attribute = Spelling(element.before_label, values.stems, quoted=False)
-    safe = (Pattern(*[_ATTRIBUTE if element.typed else _BARE] * 2),)
+    plain = _ATTRIBUTE if element.typed else _BARE
+    safe = (Pattern(plain, plain),)
     extra = rules.add(
         *(
             (
