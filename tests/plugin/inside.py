@@ -12,6 +12,7 @@ from unittest.mock import patch
 import vllm
 import xgrammar as xgr
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.parser import ParserManager
 from vllm.v1.structured_output import backend_xgrammar
 
@@ -68,7 +69,7 @@ TOKENIZER = Tokenizer()
 
 
 def parser(format="hermes", prefix="tooldecode_", **flags):
-    harmony = format == "harmony"
+    harmony = format in ("harmony", "openai")
     kind = ParserManager.get_parser(
         prefix + format, enable_auto_tools=True, is_harmony=harmony, **flags
     )
@@ -233,6 +234,48 @@ def test_reasoning_text_and_calls_come_apart_whole_and_streamed():
             )
             got = *said, list(map(json.loads, written))
             assert got == ("Hmm.", "Sure.", meant), (format, size, got)
+
+
+def test_a_call_that_is_cut_off_is_not_handed_over():
+    for format in "hermes", "kimi_k2", "deepseek_v4", "qwen_xml":
+        asked = parser(format).adjust_request(request())
+        text = wire_format(format).render([Call("f", {"value": 2}), Call("g", {"value": 345})])
+        assert len(parser(format).parse(text, asked, True)[2]) == 2
+        assert not parser(format).parse(text.partition("45")[0], asked, True)[2], format
+    asked = parser().adjust_request(request(stop="</tool_call>"))
+    assert parser().parse(turn(("f", 2)).removesuffix("</tool_call>"), asked, True)[2]
+
+
+def test_markers_reach_the_reader_without_spaces():
+    assert not parser("kimi_k2").adjust_request(request()).spaces_between_special_tokens
+
+
+def test_a_call_under_a_clients_own_tag_is_still_read():
+    written = '<tool_call>{"name": "f", "arguments": {"value": 2}}</tool_call>'
+    own = {"structural_tag": stock_tag("hermes", TOOLS).model_dump_json()}
+    asked = parser().adjust_request(request(structured_outputs=own))
+    assert accepts(tag_in(asked), written)
+    assert [call.name for call in parser().parse(written, asked, True)[2]] == ["f"]
+
+
+def test_tools_that_a_message_loads_are_covered_and_bad_ones_fail_nothing():
+    for loaded, covered in ([tool("h", NOT_ONE)], True), ([{"type": "function"}], False):
+        asked = request()
+        asked.messages.insert(0, {"role": "system", "content": "", "tools": loaded})
+        assert accepts(tag_in(parser().adjust_request(asked)), turn(("h", 2))) == covered
+
+
+def test_the_responses_api_gets_our_tag_beside_a_built_in_tool():
+    tools = [{"type": "function"} | each["function"] for each in TOOLS] + [{"type": "web_search"}]
+    for choice in "auto", {"type": "function", "name": "g"}:
+        asked = ResponsesRequest(input="", tools=tools, tool_choice=choice)
+        ours = structural_tag("hermes", TOOLS, tool_choice=choice)
+        assert tag_in(parser().adjust_request(asked)) == ours
+    tags = (
+        tag_in(reader.adjust_request(ResponsesRequest(input="", tools=tools)))
+        for reader in (parser("harmony"), parser("openai", "", tool_strict_level="parameter"))
+    )
+    assert next(tags) == next(tags)
 
 
 def test_a_name_that_has_moved_is_named():

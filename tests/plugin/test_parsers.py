@@ -4,13 +4,17 @@ import json
 import os
 import re
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 from grammar.tags import holding, rows_of, tools_of
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from servers.test_real_vllm import PYTHON
 
 from tooldecode import Call, wire_format
+from tooldecode.base.paths import packaged
 from tooldecode.base.types import Reply
 from tooldecode.engines.launcher import NO_TELEMETRY
 from tooldecode.formats import FORMATS
@@ -18,12 +22,7 @@ from tooldecode.grammar.vocab import VOCAB_DIR, load_vocabulary
 
 pytestmark = pytest.mark.vllm
 INSIDE = Path(__file__).with_name("inside.py")
-# These two formats keep vLLM's own reading.
-CASES = [
-    row
-    for row in rows_of("parser-cases.jsonl")
-    if row["kind"] == "control" or row["format"] not in ("hermes", "kimi_k3")
-]
+CASES = rows_of("parser-cases.jsonl")
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +37,26 @@ def test_inside_vllm(outcomes, check):
     assert outcomes[check] is None, outcomes[check]
 
 
-def receive(parsers, format, tools, text, *cut, **request):
+def test_a_plain_install_would_replace_none_of_vllms_packages():
+    listed = subprocess.check_output([PYTHON, "-m", "pip", "list", "--format=json"])
+    has = {canonicalize_name(each["name"]): each["version"] for each in json.loads(listed)}
+    project = tomllib.loads(packaged("pyproject.toml").read_text())["project"]
+    ours = {
+        canonicalize_name(r.name): r.specifier for r in map(Requirement, project["dependencies"])
+    }
+    shared = ours.keys() & has.keys()
+    assert {"torch", "transformers", "xgrammar"} <= shared
+    assert not [name for name in shared if has[name] not in ours[name]]
+
+
+def receive(parsers, format, tools, text, *cut, **loading):
     if not os.environ.get(VOCAB_DIR):
         pytest.skip(f"{VOCAB_DIR} is not set")
     vocabulary = load_vocabulary(wire_format(format).vocabulary or "deepseek")
-    received = parsers.receive(f"tooldecode_{format}", vocabulary, tools, text, *cut, **request)
+    received = parsers.receive(f"tooldecode_{format}", vocabulary, tools, text, *cut)
     assert not received.error
-    return [(c["name"], json.loads(c["arguments"])) for c in received.calls], received.content
+    calls = [(call["name"], json.loads(call["arguments"], **loading)) for call in received.calls]
+    return calls, received.content
 
 
 @pytest.mark.parametrize("row", CASES, ids=lambda row: f"{row['format']}-{row['kind']}")
@@ -52,6 +64,17 @@ def test_a_case_arrives_as_it_was_sent(parsers, row):
     cut = row["delta_tokens"], row.get("first_delta")
     calls, _ = receive(parsers, row["format"], row["tools"], row["text"], *cut)
     assert json.dumps(calls) == json.dumps([(c["name"], c["arguments"]) for c in row["sent"]])
+
+
+@pytest.mark.parametrize("format", [name for name in FORMATS if name != "harmony"])
+@pytest.mark.parametrize("delta", [0, 1, 4])
+def test_a_repeated_key_leaves_json_and_a_long_decimal_its_digits(parsers, format, delta):
+    text = wire_format(format).render([Call("f", {"a": "one", "b": 0.5, "Z": "two"})])
+    text = text.replace("Z", "a").replace("0.5", digits := "0.12345678901234567890")
+    properties = dict.fromkeys("acdef", {"type": "string"}) | {"b": {"type": "number"}}  # noqa: RUF024
+    tools = tools_of({"type": "object", "properties": properties})
+    calls, _ = receive(parsers, format, tools, text, delta, parse_float=str)
+    assert calls == [("f", {"a": "two", "b": digits})]
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -15,7 +15,7 @@ from tooldecode.grammar.vocab import load_vocabulary
 from tooldecode.studies.limits.noise_model import NoiseModel
 from tooldecode.vllm_plugin.reading import Reader
 
-READ = [name for name in FORMATS if wire_format(name).parser_faults.replaced]
+READ = [name for name in FORMATS if not wire_format(name).outline.preamble]
 ELEMENTS = [name for name in READ if wire_format(name).outline.elements]
 WIDE = {
     "type": "object",
@@ -67,7 +67,8 @@ def test_what_noise_writes_under_our_tag_is_read_as_parse_reads_it_wherever_it_i
         assert read(format, tools, text, range(1, len(text))) == whole
         assert read(format, tools, text, sorted(rng.choices(range(len(text)), k=4))) == whole
         if attempt.finished:
-            assert (content, loaded(calls)) == ("", dumped(wire.parse(text, tools).calls))
+            meant = wire.parse(text, tools)
+            assert (content.strip(), loaded(calls)) == (meant.content.strip(), dumped(meant.calls))
     assert sum(attempt.finished for attempt in attempts) >= 5
 
 
@@ -85,6 +86,15 @@ def test_golden_calls_are_read(format):
 @pytest.mark.parametrize("content", ["a < b <", " \n", "Use <tool> or <｜"])
 def test_text_that_only_begins_like_a_call_is_content(format, content):
     assert read(format, [], content, range(1, len(content))) == (content, [])
+
+
+def test_an_answer_in_a_response_format_may_quote_a_call():
+    wire = wire_format("kimi_k2")
+    call = wire.render([Call("f", {})])
+    answer = json.dumps({"example": call})
+    assert Reader(wire, {}, exclusive=True).feed(answer, last=True) == (answer, [])
+    _, (part,) = Reader(wire, {}, exclusive=True).feed("\n" + call, last=True)
+    assert (part.id, part.name, part.arguments) == ("functions.f:0", "f", "{}")
 
 
 @pytest.mark.parametrize("format", READ)

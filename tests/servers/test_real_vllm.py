@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,6 +53,9 @@ CHOICES = [
 ]
 BOTH_TOOLS = CASES[1].request | {"tools": CASES[0].tools + CASES[1].tools}
 CHOOSING = [Case(f"choice {n}", BOTH_TOOLS | choice) for n, choice in enumerate(CHOICES)]
+# The stock tag admits what is asked for here, and ours does not.
+NOT_PURPLE = {"enum": ["purple", "k7"], "not": {"const": "purple"}}
+TEMPTED = case("paint_wall", 'Paint the wall with colour "purple".', colour=NOT_PURPLE)
 
 
 @contextmanager
@@ -124,6 +128,24 @@ class TestAtTheDefaultLevel:
         for each in stored.completions:
             written.setdefault(each.condition, []).append(each.text)
         assert [name for name, _ in calls(stored.completions[-1])] == ["paint_wall"]
+
+    def test_our_tag_holds_beside_strict_and_a_forced_choice(self, engine, tmp_path):
+        snippet = re.search(r"(?s)```python\n(.*?)```", packaged("docs/tags.md").read_text())
+        exec(snippet[1], documented := {"tools": TEMPTED.tools})
+        strict = [
+            tool | {"function": tool["function"] | {"strict": True}} for tool in TEMPTED.tools
+        ]
+        requests = [TEMPTED.request | more for more in ({"tools": strict}, *CHOICES[2:])]
+        sent = [documented["with_our_tag"]("hermes", request) for request in requests]
+        naive = [body | request for body, request in zip(sent, requests, strict=True)]
+        for name, condition, bodies, colour in (
+            ("condition", "custom", requests, "k7"),
+            ("snippet", "as-served", sent, "k7"),
+            ("naive", "as-served", naive, "purple"),
+        ):
+            cases = [Case(str(n), body) for n, body in enumerate(bodies)]
+            made = map(calls, run(engine, tmp_path / name, [condition], cases).completions)
+            assert list(made) == [[("paint_wall", {"colour": colour})]] * 3, name
 
     def test_another_formats_stock_tag_is_noticed(self, engine, caplog):
         target = engine.target.model_copy(update={"format": "kimi_k2"})

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 TAGGED = {"function", "custom"}  # the conditions whose grammar can only travel with the request
 # A server adds its own grammar to a request's, so it must enforce no more than the condition.
 RULED_OUT = {"function": {"free", "custom"}, "parameter": {"free", "function", "custom"}}
+RULED_OUT["custom"] = {"free", "function", "parameter"}  # a vLLM that we started with the plug-in
 # Where vLLM, llama.cpp and SGLang tell their version.
 VERSION_ROUTES = {"/version": "version", "/props": "build_info", "/server_info": "version"}
 

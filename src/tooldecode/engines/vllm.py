@@ -29,6 +29,9 @@ class VllmEngine(EndpointEngine):
 
     @property
     def level(self) -> str:
+        plugged = (self.vllm.tool_parser or "").startswith("tooldecode_")
+        if plugged and self.probe.level in ("parameter", "unknown"):
+            return "function" if self.vllm.strict_level == "function" else "custom"
         # A model that never calls leaves the probe blind, but a flag that we passed still counts.
         if self.probe.level == "unknown" and self.vllm.strict_level in ("function", "parameter"):
             return self.vllm.strict_level

@@ -19,8 +19,3 @@ class ParserFaults:
     drops_keys: str = ""  # a pattern found in the argument names that it drops or changes
     wrappers: tuple[str, ...] = ()  # it unwraps a lone, undeclared argument of such a name
     standing: tuple[str, ...] = (DOUBLES,)  # what it does whatever the schema, in sentences
-
-    @property
-    def replaced(self) -> bool:
-        """Whether the plug-in reads this format's replies itself, and so has none of these."""
-        return self.retypes != "never" or LONG_DELTAS in self.standing

@@ -14,6 +14,7 @@ from cachetools import LRUCache, cached
 
 RAN_ON = "0.32 and 0.35"
 _BACKEND = "vllm.v1.structured_output.backend_xgrammar"
+_CHAT = "vllm.entrypoints.openai.chat_completion.protocol"
 _RENDERER = "vllm.renderers.online_renderer:OnlineRenderer"
 # vLLM promises none of these. If some went, our tag would silently never be asked for.
 RELIED_ON = (
@@ -25,6 +26,8 @@ RELIED_ON = (
     "vllm.tool_parsers:ToolParser.default_tool_strict_level",
     "vllm.tool_parsers:ToolParser.get_structural_tag",
     "vllm.tool_parsers.tool_strict_level:ToolStrictLevel.PARAMETER",
+    "vllm.tool_parsers.utils:get_function_tools",
+    f"{_CHAT}:ChatCompletionRequest.extract_structured_outputs",
 )
 CACHE_CHARACTERS = 64 << 20
 

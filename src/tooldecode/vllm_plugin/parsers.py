@@ -1,15 +1,18 @@
 """For each format, vLLM's own tool parser with our tag in place of the stock one."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from vllm import envs
 from vllm.tool_parsers import ToolParserManager
 
+from tooldecode.base.types import Json
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat
-from tooldecode.vllm_plugin import NAMES, PREFIX, hooks, tags
+from tooldecode.vllm_plugin import NAMES, PREFIX, hooks
 from tooldecode.vllm_plugin.reading import Reader
 
 hooks.install()  # first, as it says which of vLLM's names are missing
@@ -19,6 +22,8 @@ from vllm.parser.abstract_parser import DelegatingParser  # noqa: E402
 from vllm.tool_parsers import ToolParser  # noqa: E402
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel  # noqa: E402
 
+from tooldecode.vllm_plugin import tags  # noqa: E402
+
 
 class Tagging(ToolParser):
     """vLLM makes one to ask for a request's tag, and another to read its reply."""
@@ -27,7 +32,7 @@ class Tagging(ToolParser):
     default_tool_strict_level = ToolStrictLevel.PARAMETER
     thinking = False  # the reply begins inside reasoning, and vLLM will not wait for its end
     last_delta = False
-    _enforced = False
+    _reading: Json | None = None  # the Reader's options, or None to leave the reply to vLLM
     _reader: Reader | None = None
 
     def get_structural_tag(
@@ -45,19 +50,30 @@ class Tagging(ToolParser):
             loose = request.model_copy(update={"tools": list(map(_loosened, request.tools))})
             return parent(loose, reasoning=reasoning, strict_level=ToolStrictLevel.FUNCTION)
 
-        all_strict = level == ToolStrictLevel.PARAMETER
-        served = tags.serve(self.wire.name, request, all_strict, reasoning or self.thinking, stock)
-        self._enforced = served.enforced
+        all_strict, reasoning_first = level == ToolStrictLevel.PARAMETER, reasoning or self.thinking
+        served = tags.serve(self.wire, request, all_strict, reasoning_first, stock)
+        own, outline = request.extract_structured_outputs(), self.wire.outline
+        # Harmony is read from tokens, and rightly. A client's own tag may spell calls otherwise.
+        if served.enforced and not outline.preamble and not (own and own.structural_tag):
+            self._reading = {"exclusive": bool(own) and not (reasoning_first or outline.text_end)}
         return served.tag
 
     def adjust_request(self, request: Any) -> Any:
-        request._tooldecode_reads = self._enforced and self.wire.parser_faults.replaced
+        # Behind a slow tokenizer, such as Kimi's, vLLM puts spaces around markers unless told.
+        can_tell = hasattr(request, "spaces_between_special_tokens")
+        if self._reading and can_tell:
+            request.spaces_between_special_tokens = False
+        if can_tell or getattr(self.model_tokenizer, "is_fast", False):
+            request._tooldecode_reading = self._reading
         return super().adjust_request(request)
 
     def extract_tool_calls(self, model_output: str, request: Any) -> Any:
         if not (reader := self._new_reader(request)):
             return super().extract_tool_calls(model_output, request)
         content, parts = reader.feed(model_output, last=True)
+        # Cut off in a call: beside any, vLLM would say "tool_calls" where it should say "length".
+        if parts and not _is_json(parts[-1].arguments):
+            content, parts = model_output, []
         calls = [
             protocol.ToolCall(id=p.id, function={"name": p.name, "arguments": p.arguments})
             for p in parts
@@ -81,9 +97,10 @@ class Tagging(ToolParser):
         return protocol.DeltaMessage(**delta) if delta else None
 
     def _new_reader(self, request: Any) -> Reader | None:
-        if not getattr(request, "_tooldecode_reads", False):
+        if not (options := vars(request).get("_tooldecode_reading")):
             return None
-        return Reader(self.wire, {f["name"]: f.get("parameters") for f in tags.functions(request)})
+        schemas = {f["name"]: f.get("parameters") for f in tags.functions(request)}
+        return Reader(self.wire, schemas, **options)
 
 
 class Postponing(DelegatingParser):
@@ -133,6 +150,12 @@ def _loosened(tool: Any) -> Any:
     if hasattr(tool, "function"):
         return tool.model_copy(update={"function": _loosened(tool.function)})
     return tool.model_copy(update={"strict": False})
+
+
+def _is_json(text: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text) is not None
+    return False
 
 
 def _given(**fields: Any) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
+import regex
+
 from tooldecode.base.types import Call, Json
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import Elements
@@ -31,9 +33,13 @@ class Part:
 
 
 class Reader:
-    def __init__(self, wire: WireFormat, schemas: dict[str, Json | None]) -> None:
-        self._outline, self._schemas = wire.outline, schemas
+    def __init__(
+        self, wire: WireFormat, schemas: dict[str, Json | None], exclusive: bool = False
+    ) -> None:
+        """exclusive: the reply is calls or else an answer, which may then quote a marker."""
+        self._outline, self._schemas, self._exclusive = wire.outline, schemas, exclusive
         self._unread, self._content, self._said, self._calls = "", "", False, 0
+        self._triggered = False
         self._parts: list[Part] = []
         self._steps = self._turn()
 
@@ -42,33 +48,45 @@ class Reader:
         self._unread += text
         next(self._steps)
         parts, self._parts = self._parts, []
-        if last and not self._calls and not self._unread.startswith(self._outline.trigger):
+        only_text = last and not self._triggered
+        if only_text:
             self._content += self._unread
         # Blanks before the first call are not content.
-        if not (self._said or self._content.strip() or (last and not self._calls)):
+        if not (self._said or self._content.strip() or only_text):
             return "", parts
         content, self._content, self._said = self._content, "", True
         return content, parts
 
     def _turn(self) -> Steps:
+        o = self._outline
+        marks = o.trigger, *filter(None, (o.text_begin, o.text_end, o.turn_end))
+        while True:
+            mark = yield from self._copy_until(self._say, *marks)
+            if mark == o.trigger:
+                if not (self._exclusive and (self._said or self._content.strip())):
+                    break
+                self._say(mark)
+            self._unread = self._unread.removeprefix(mark)
+        self._triggered = True
+        while True:
+            yield from self._call()
+
+    def _call(self) -> Steps:
         o, e = self._outline, re.escape
-        yield from self._copy_until(o.trigger, self._say)
-        index = rf"(?P<index>{e(o.before_index)}\d+)" if o.before_index else "(?P<index>)"
+        index = rf"(?P<index>{e(o.before_index)}\d+)" if o.before_index else ""
         after = e(o.before_arguments)
         if o.elements:
             after += rf"\s*(?={e(o.elements.before_key)}|{e(o.call_end)})"
-        while True:
-            head = yield from self._take(rf"{e(o.before_name)}(?P<name>.+?){index}{after}")
-            name = head["name"]
-            # Kimi's templates read the tool's name back from the id.
+        head = yield from self._take(rf"{e(o.before_name)}(?P<name>.+?){index}{after}")
+        name, id = o.unescape(head["name"]), f"chatcmpl-tool-{uuid4().hex[:16]}"
+        if index and not o.elements:  # Kimi K2's template reads the tool's name back from the id
             id = o.before_name.rpartition(">")[2] + name + head["index"]
-            id = id if head["index"] else f"chatcmpl-tool-{uuid4().hex[:16]}"
-            self._parts.append(Part(self._calls, name, id))
-            self._calls += 1
-            if o.elements:
-                yield from self._elements(name, o.elements)
-            else:
-                yield from self._copy_until(o.call_end, self._write)
+        self._parts.append(Part(self._calls, name, id))
+        self._calls += 1
+        if o.elements:
+            yield from self._elements(name, o.elements)
+        else:
+            yield from self._copy_until(self._write, o.call_end)
 
     def _elements(self, name: str, element: Elements) -> Steps:
         """A repeated key is sent twice, as in a JSON format: what has gone cannot be changed."""
@@ -80,23 +98,23 @@ class Reader:
         held: dict[str, str] = {}
         before = "{"
         while (found := (yield from self._take(either)))["key"] is not None:
-            key, pieces = found["key"], list[str]()
+            key, pieces = self._outline.unescape(found["key"]), list[str]()
             declared = (schema.get("properties") or {}).get(key)
             plain = isinstance(declared, dict) and declared.get("type") == "string"
             if waits:
-                yield from self._copy_until(element.close, pieces.append)
+                yield from self._copy_until(pieces.append, element.close)
                 held[key] = "".join(pieces)
                 continue
             self._write(f"{before}{_quoted(key)}: ")
             before = ", "
             if found["label"] == element.labels["string"] and (element.typed or plain):
                 self._write('"')
-                yield from self._copy_until(element.close, lambda t: self._write(_quoted(t)[1:-1]))
+                yield from self._copy_until(lambda t: self._write(_quoted(t)[1:-1]), element.close)
                 self._write('"')
             elif element.typed:
-                yield from self._copy_until(element.close, self._write)
+                yield from self._copy_until(self._write, element.close)
             else:
-                yield from self._copy_until(element.close, pieces.append)
+                yield from self._copy_until(pieces.append, element.close)
                 self._write(_typed(name, schema, {key: "".join(pieces)})[key])
         for key, value in _typed(name, schema, held).items():
             self._write(f"{before}{_quoted(key)}: {value}")
@@ -109,17 +127,15 @@ class Reader:
         self._unread = self._unread[found.end() :]
         return found
 
-    def _copy_until(self, end: str, send: Callable[[str], None]) -> Steps:
-        """Leaves `end` unread. Text that may be its beginning is held back."""
+    def _copy_until(self, send: Callable[[str], None], *ends: str) -> Steps:
+        """Gives the end that came, unread. Text that may be the beginning of one is held back."""
+        pattern = regex.compile("|".join(map(re.escape, ends)))
         while True:
-            text = self._unread
-            starts = range(max(len(text) - len(end), 0), len(text) + 1)
-            found = text.find(end)
-            stop = found if found >= 0 else next(n for n in starts if end.startswith(text[n:]))
-            send(text[:stop])
-            self._unread = text[stop:]
-            if found >= 0:
-                return
+            found = pattern.search(self._unread, partial=True)  # at worst, nothing at the end
+            send(self._unread[: found.start()])
+            self._unread = self._unread[found.start() :]
+            if not found.partial:
+                return found[0]
             yield
 
     def _say(self, text: str) -> None:

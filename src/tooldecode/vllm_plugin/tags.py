@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Condition, Lock
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import xgrammar as xgr
 from cachetools import LRUCache, cached
 from vllm.logger import init_logger
+from vllm.tool_parsers.utils import get_function_tools
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.tools import declared_tools
 from tooldecode.base.types import Json, Tool
+from tooldecode.formats.base import WireFormat
 from tooldecode.grammar.tag import structural_tag
 from tooldecode.vllm_plugin.hooks import CACHE_CHARACTERS, validate
 
@@ -29,15 +32,22 @@ class Served:
     size: int
 
 
-def serve(format: str, request: Any, all_strict: bool, reasoning: bool, stock: Stock) -> Served:
+def serve(
+    wire: WireFormat, request: Any, all_strict: bool, reasoning: bool, stock: Stock
+) -> Served:
     choice = request.tool_choice
+    # Of the Responses API's other tools, only gpt-oss is shown any that is not made a function.
+    others = [tool.type for tool in request.tools if tool.type != "function"]
+    if others and (wire.outline.preamble or not functions(request)):
+        log.warning_once("tooldecode: serving the stock tag beside a tool of type %s.", others[0])
+        return Served(stock(True), False, 0)
     options = {
         "tools": [_declared(tool, all_strict) for tool in functions(request)],
         "tool_choice": choice if isinstance(choice, str) else {"name": _function_of(choice).name},
         "parallel": request.parallel_tool_calls is not False,
         "reasoning": reasoning,
     }
-    return _built(format, json.dumps(options, default=str), stock)
+    return _built(wire.name, json.dumps(options), stock)
 
 
 def _function_of(tool: Any) -> Any:
@@ -46,13 +56,14 @@ def _function_of(tool: Any) -> Any:
 
 
 def functions(request: Any) -> list[Json]:
-    loaded = declared_tools({"messages": getattr(request, "messages", ())})
-    return [*(vars(_function_of(tool)) for tool in request.tools), *(t["function"] for t in loaded)]
+    tools = [vars(_function_of(tool)) for tool in get_function_tools(request.tools)]
+    with suppress(InputError):  # vLLM does not check the tools that a message loads
+        loaded = declared_tools({"messages": getattr(request, "messages", ())})
+        tools += [tool["function"] for tool in loaded]
+    return tools
 
 
 def _declared(function: Json, all_strict: bool) -> Tool:
-    if function.get("type", "function") != "function":
-        return function
     strict = all_strict or function.get("strict") is True
     schema = function.get("parameters") if strict else {"type": "object"}
     return {"name": function["name"], "parameters": schema, "strict": strict}
@@ -73,8 +84,6 @@ def _built(format: str, options: str, stock: Stock) -> Served:
 
     try:
         asked = json.loads(options)
-        if others := [tool["type"] for tool in asked["tools"] if "type" in tool]:
-            raise InputError(f"A tool is of type {others[0]!r}, not a function.")
         with _one_build:
             tag = structural_tag(format, **asked)
         return checked(tag, any(tool["strict"] for tool in asked["tools"]))
