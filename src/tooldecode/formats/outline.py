@@ -56,6 +56,7 @@ class Outline:
     before_index: str = ""  # empty where calls are not numbered
     first_index: int = 0
     elements: Elements | None = None  # None: the arguments are one JSON object
+    one_line: bool = False  # a parser loses a call that has a newline between pieces of JSON
     escapes: tuple[tuple[str, str], ...] = ()  # applied in order to names and keys
     lead: str = ""
     think_begin: str = "<think>"

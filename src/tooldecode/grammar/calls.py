@@ -1,6 +1,7 @@
 """The grammar of a turn's calls, and where it falls short of the tools' schemas."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.tools import name_of, parameters_of
@@ -15,6 +16,7 @@ from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import Header
 
 MAX_INDEX_DIGITS = 5
+SLOW_CHARACTERS = 100_000  # in one tool's grammar: more than forty ordinary tools take together
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,37 @@ class Calls:
         return [(before, named) for before in header.before]
 
 
+def calls_text(wire: WireFormat, tools: list[Tool], check_arguments: bool, many: bool) -> str:
+    """`Calls.text`, written once for a tool set that comes again."""
+    try:
+        key = repr([(name_of(tool), parameters_of(tool)) for tool in tools])
+    except RecursionError:  # the compiler says which tool is at fault
+        return Calls(wire, check_arguments).text(tools, many)
+    return _written(_ToolSet(wire.name, key, wire, tools), check_arguments, many)
+
+
+@dataclass(frozen=True)
+class _ToolSet:
+    format: str
+    schemas: str
+    wire: WireFormat = field(compare=False)
+    tools: list[Tool] = field(compare=False)
+
+
+@lru_cache(maxsize=128)
+def _written(asked: _ToolSet, check_arguments: bool, many: bool) -> str:
+    return Calls(asked.wire, check_arguments).text(asked.tools, many)
+
+
 def tool_grammar(wire: WireFormat, tool: Tool) -> ToolGrammar:
     calls = Calls(wire)
     live = calls.rules.live(calls.rules.add((wire.outline.before_name, calls.call(tool))))
     # A leak matters only on a path that a call can take. A block may be why there is no path.
     noted = calls.rules.gaps.items()
     gaps = [gap for rule, some in noted for gap in some if rule in live or gap.effect == "blocks"]
+    if (size := len(calls.rules.text(live))) > SLOW_CHARACTERS:
+        why = f"its grammar is {size // 1000:,} kB, which a server parses for each request"
+        gaps.append(Gap("$", "parameters", "slow", why))
     if not live:
         why = "no arguments that the tag can write pass this schema, so the tool is left out"
         gaps.append(Gap("$", "parameters", "blocks", why))

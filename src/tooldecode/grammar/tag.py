@@ -8,7 +8,7 @@ from tooldecode.base.tools import name_of, normalise_tools, parameters_of
 from tooldecode.base.types import Json, Tool
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat
-from tooldecode.grammar.calls import Calls
+from tooldecode.grammar.calls import calls_text
 from tooldecode.grammar.options import ToolChoice, check_level, resolve_choice
 
 _BLANK = r"[ \t\r\n]{0,8}"  # before a forced call: Qwen writes a blank line after its reasoning
@@ -32,7 +32,7 @@ def structural_tag(
     wire = wire_format(format)
     check_level(level)
     choice = resolve_choice(normalise_tools(tools), tool_choice)
-    grammar = Calls(wire, level == "parameter").text(choice.tools, parallel and not choice.named)
+    grammar = calls_text(wire, choice.tools, level == "parameter", parallel and not choice.named)
     _check_names(choice.tools)
     if choice.required and not grammar:
         names = ", ".join(repr(name_of(tool)) for tool in choice.tools)

@@ -69,16 +69,19 @@ def _elements(values: Values, shape: Object, element: Elements) -> Rule:
             for key, terms in keys.unnamed
         )
     )
+    twice = []
+    if values.wire.parser_faults.retypes == "always":  # it has sent the first value by then
+        why = "an optional argument can be written twice, which breaks the JSON of a stream"
+        twice.append(Gap("$", "properties", "misread", why, "low"))
     if keys.unnamed and shape.most > 1:
-        why = "an argument that is not listed can be written twice, which is ambiguous"
-        gaps.append(Gap("$", "additionalProperties", "leaks", why))
+        gaps += [replace(gap, keyword="additionalProperties") for gap in twice]
     begin = _after_gap(rules, element, element.before_key)
     end = _after_gap(rules, element, outline.call_end)
     # Encoders differ on the blank line in a call without arguments.
     nothing = rules.add((end,), (element.after, end)) if element.after else end
     marks = begin, begin, end, nothing
-    body = members_rule(rules, shape, members, extra, lambda: values.orders(shape, members), marks)
-    return rules.noting(body, gaps)
+    orders = partial(values.orders, shape, members)
+    return rules.noting(members_rule(rules, shape, members, extra, orders, marks, twice), gaps)
 
 
 def _after_gap(rules: Rules, element: Elements, marker: str) -> Rule:

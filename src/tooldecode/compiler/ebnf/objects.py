@@ -1,9 +1,9 @@
 """Objects: which keys may come, and in which orders."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from math import inf
+from math import comb, inf
 
 from tooldecode.compiler.ebnf.rules import Rule, Rules, Way
 from tooldecode.compiler.regular.automata import Irregular, one_of
@@ -13,10 +13,13 @@ from tooldecode.compiler.schema.gaps import Gap
 from tooldecode.compiler.schema.scalars import admits_text, text_language
 from tooldecode.compiler.schema.shapes import Object, Pattern, Terms, Text, meet_all
 
-ANY_ORDER = 5  # keys; an object with n of them takes 2^n rules
+# Remembering which of n keys have come takes 2^n rules.
+ANY_ORDER = 5  # keys that are all remembered; a wider object remembers only the required ones
+MAX_REQUIRED = 10  # past this, the required keys keep an order among themselves
 MAX_KEY_PATTERNS = 4
 MAX_COUNTED_KEYS = 256
 _MAX_BORROWED = 12
+_MAX_STATES = 8192
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,11 @@ def settle(shapes: list[Object]) -> list[Object]:
         for rule in shape.witnesses:
             keys = [key for key in shape.names() if rule.covers(key)]
             named = [Object(properties=((key, rule.term),), required=(key,)) for key in keys]
-            ways = [way for way in meet_all(ways, named) if isinstance(way, Object)][:MAX_CASES]
+            ways = [way for way in meet_all(ways, named) if isinstance(way, Object)]
+            if len(ways) > MAX_CASES:
+                why = f"only {MAX_CASES} of the ways to break the rule are admitted"
+                gaps = shape.gaps_in("witnesses", "blocks", why)
+                ways = [replace(way, gaps=(*way.gaps, *gaps)) for way in ways[:MAX_CASES]]
         settled += ways
     return settled
 
@@ -111,60 +118,86 @@ def members_rule(
     extra: Rule,
     orders: Callable[[], list[list[str]]],
     marks: tuple[Rule, Rule, Rule, Rule],
+    on_repeat: Sequence[Gap] = (),
 ) -> Rule:
-    """Each key at most once and the required ones all there, with `extra` members anywhere.
+    """The keys in any order and the required ones all there, with `extra` members anywhere.
 
     `marks` are what comes before the first member, between two, after the last, and for none.
+    `on_repeat` is reported if the object is so wide that an optional key can come twice.
     """
     first, between, last, nothing = marks
     required = frozenset(shape.required)
-    if not required <= members.keys():
+    if not required <= members.keys() or len(required) > shape.most:
         return rules.never
-    open_ended = extra != rules.never
-    fewest, most = shape.fewest, shape.most
-    if not open_ended and most >= len(members):
+    loose = [key for key in members if key not in required and len(members) > ANY_ORDER]
+    fewest, most, gaps = _counts(shape, len(members), extra != rules.never)
+    # A repeat must not count towards the minimum, so until then every key is remembered.
+    lacking = max(fewest - len(required), 0)
+    states = 2 ** len(required) * sum(comb(len(loose), n) for n in range(max(lacking, 1)))
+    remembered = lacking if lacking > 1 and states <= _MAX_STATES else 0
+    if lacking > 1 and loose and not remembered:
+        gaps += shape.gaps_in("fewest", "leaks", "a key that is written twice counts twice")
+    spare = max(lacking, most - len(required) if most < inf else 0) + 1
+    ordered = len(required) > MAX_REQUIRED or 2 ** len(required) * spare > _MAX_STATES
+    if ordered:
+        why = f"{len(required)} required keys are too many to take in any order among themselves"
+        gaps += shape.gaps_in("required", "blocks", why)
+
+    # Where nothing is counted, the other members come in runs between the remembered ones.
+    unlisted = rules.up_to(rules.add((between, extra)), inf)
+    unlisted = rules.empty if extra == rules.never else unlisted
+    any_loose = rules.add(*((members[key],) for key in loose))
+    run = rules.add((unlisted, rules.up_to(rules.add((between, any_loose, unlisted)), len(loose))))
+    run = run if loose else unlisted
+    onward, finish = rules.add((run, between)), rules.add((run, last))
+    other = rules.add((any_loose,), (extra,))
+    scope = rules.name(("object", *members.items(), extra, required, lacking, most, marks))
+
+    # The state is the remembered keys that may still come, and how many optional ones have.
+    def moves(left: tuple[str, ...], optional: int) -> Iterator[Way]:
+        room = len(required) + optional < most
+        due = next((key for key in left if key in required), None)
+        for at, key in enumerate(left):
+            if (key == due or not ordered) if key in required else room:
+                rest = left[:at] + left[at + 1 :]
+                yield members[key], after(rest, optional + (key not in required))
+        if room and is_counting(optional):
+            yield extra if optional < remembered else other, after(left, optional + 1)
+
+    def is_counting(optional: int) -> bool:
+        return most < inf or optional < lacking
+
+    def after(left: tuple[str, ...], optional: int) -> Rule:
+        optional = optional if most < inf else min(optional, lacking)
+        if remembered and optional >= remembered:
+            left = tuple(key for key in left if key not in loose)
+
+        def ways() -> Iterator[Way]:
+            counting = is_counting(optional)
+            for move in moves(left, optional):
+                yield between if counting else onward, *move
+            if required.isdisjoint(left) and optional >= lacking:
+                yield (last if counting else finish,)
+
+        return rules.later(("after", scope, left, optional), ways)
+
+    ways: list[Way] = [(nothing,)] * (not required and not lacking)
+    for order in orders() if ordered else [list(members)]:
+        keys = tuple(k for k in order if k in members and (remembered or k not in loose))
+        ways += [(first, *move) for move in moves(keys, 0)]
+        if not is_counting(0):
+            ways.append((first, other, after(keys, 0)))
+    return rules.noting(rules.add(*ways), [*gaps, *(on_repeat if loose else ())])
+
+
+def _counts(shape: Object, listed: int, open_ended: bool) -> tuple[int, float, list[Gap]]:
+    """The bounds on the number of keys that the tag enforces."""
+    fewest, most, gaps = shape.fewest, shape.most, []
+    if not open_ended and most >= listed:
         most = inf
-    fewest = 0 if fewest <= len(required) else fewest
-    gaps = []
-    if fewest > MAX_COUNTED_KEYS:
+    if fewest > max(MAX_COUNTED_KEYS, len(shape.required)):
         gaps, fewest = shape.gaps_in("fewest", "leaks", "there are too many keys to count"), 0
     if MAX_COUNTED_KEYS < most < inf:
         gaps += shape.gaps_in("most", "blocks", f"at most {MAX_COUNTED_KEYS} keys are admitted")
         most = MAX_COUNTED_KEYS
-    me = (*members.items(), extra, required, fewest, most, marks)
-    scope = rules.name(("object", me))
-
-    # The state is the keys that may still come: a set in any order, or a place in one order.
-    def after(left: frozenset[str] | tuple[int, int], count: int) -> Rule:
-        count = count if most < inf else min(count, fewest)
-
-        def ways() -> Iterator[Way]:
-            if count < most:
-                yield between, member(left, count)
-            done = not left & required if isinstance(left, frozenset) else left[1] >= ends[left[0]]
-            if done and count >= fewest:
-                yield (last,)
-
-        return rules.later(("after", scope, left, count), ways)
-
-    def member(left: frozenset[str] | tuple[int, int], count: int) -> Rule:
-        def ways() -> Iterator[Way]:
-            if open_ended:
-                yield extra, after(left, count + 1)
-            if isinstance(left, frozenset):
-                for key in filter(left.__contains__, members):
-                    yield members[key], after(left - {key}, count + 1)
-            elif left[1] < len(members):
-                key, onward = sequences[left[0]][left[1]], (left[0], left[1] + 1)
-                yield members[key], after(onward, count + 1)
-                if key not in required:
-                    yield (member(onward, count),)
-
-        return rules.later(("member", scope, left, count), ways)
-
-    sequences = [] if len(members) <= ANY_ORDER else list(dict.fromkeys(map(tuple, orders())))
-    ends = [max((i + 1 for i, k in enumerate(s) if k in required), default=0) for s in sequences]
-    starts = [member((n, 0), 0) for n in range(len(sequences))] or [member(frozenset(members), 0)]
-    ways: list[Way] = [(first, rules.add(*((start,) for start in starts)))] * (most > 0)
-    ways += [(nothing,)] * (not required and fewest == 0)
-    return rules.noting(rules.add(*ways), gaps)
+    return fewest, most, gaps

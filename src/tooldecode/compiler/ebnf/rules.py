@@ -1,4 +1,4 @@
-"""A grammar under construction, and its text in XGrammar's EBNF.
+"""A grammar under construction.
 
 XGrammar prepares a mask for each place where a character is read. A token that runs past the end
 of its rule is left undecided, and is parsed again at every step. So rules here end by calling
@@ -8,7 +8,6 @@ what follows them, and carry a look-ahead where they cannot.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 
 from tooldecode.base.errors import InputError
 from tooldecode.compiler.regular.charset import CharSet
@@ -28,6 +27,11 @@ Rule = int
 Symbol = Rule | str | CharSet | Star  # a str is literal text
 Way = tuple[Symbol, ...]  # one alternative of a rule
 
+# A look-ahead that no token passes, so that a rule's mask holds only the tokens that end in it.
+QUIET: Way = (CharSet.of("\0"),)
+
+_IMPOSSIBLE = frozenset({0, CharSet()})
+
 
 class Rules:
     """Equal rules are stored once. One that can never finish is dropped, with its callers."""
@@ -35,7 +39,8 @@ class Rules:
     def __init__(self) -> None:
         self.ways: list[list[Way]] = []
         self.gaps: dict[Rule, list[Gap]] = defaultdict(list)
-        self._ahead: dict[Rule, Way] = {}
+        self.ahead: dict[Rule, Way] = {}
+        self.repeats: dict[Rule, tuple[Symbol, int]] = {}  # chains that EBNF has a short form for
         self._known: dict[Hashable, Rule] = {}
         self._pending: list[tuple[Rule, Callable[[], Iterable[Way]]]] = []
         self.never = self.add()  # rule 0
@@ -43,7 +48,7 @@ class Rules:
 
     def add(self, *ways: Way, ahead: Way = ()) -> Rule:
         """A rule. A token that runs past its end is in the mask only if `ahead` follows."""
-        ways = tuple(way for way in dict.fromkeys(ways) if 0 not in way and CharSet() not in way)
+        ways = tuple(filter(_IMPOSSIBLE.isdisjoint, dict.fromkeys(ways)))
         key = ways, ahead if ways else ()
         if key not in self._known:
             self._known[key] = self._new(list(ways), ahead)
@@ -76,12 +81,12 @@ class Rules:
         self.gaps[noted] = gaps
         return noted
 
-    def exactly(self, rule: Rule, count: int) -> Way:
+    def exactly(self, rule: Symbol, count: int) -> Way:
         if count < 2:
             return (rule,) * count
         return (*self.exactly(self.add((rule, rule)), count // 2), *(rule,) * (count % 2))
 
-    def up_to(self, rule: Rule, count: float) -> Rule:
+    def up_to(self, rule: Symbol, count: float) -> Rule:
         """At most `count` of `rule`, in a number of rules that grows with the logarithm."""
         if count == float("inf"):
             return self.later(("any", rule), lambda: [(), (rule, self.up_to(rule, count))])
@@ -91,6 +96,8 @@ class Rules:
         rest = self.empty
         for _ in range(int(count)):
             rest = self.add((), (rule, rest))
+        if count > 1 and rest != self.empty:
+            self.repeats[rest] = rule, int(count)
         return rest
 
     def _new(self, ways: list[Way], ahead: Way) -> Rule:
@@ -98,7 +105,7 @@ class Rules:
             raise InputError(f"the grammar is too large: the limit is {MAX_RULES:,} rules.")
         self.ways.append(ways)
         if ahead:
-            self._ahead[len(self.ways) - 1] = ahead
+            self.ahead[len(self.ways) - 1] = ahead
         return len(self.ways) - 1
 
     def finish(self) -> None:
@@ -136,39 +143,6 @@ class Rules:
         return reached
 
     def text(self, live: dict[Rule, list[Way]]) -> str:
-        names = {rule: f"r{number}" if number else "root" for number, rule in enumerate(live)}
+        from tooldecode.compiler.ebnf.text import grammar_text
 
-        def write(way: Way) -> str:
-            kept = (s for s in way if s != "")
-            return " ".join(names[s] if isinstance(s, int) else _terminal(s) for s in kept) or '""'
-
-        return "".join(
-            f"{names[rule]} ::= {' | '.join(map(write, ways))}"
-            + (f" (= {write(self._ahead[rule])})\n" if rule in self._ahead else "\n")
-            for rule, ways in live.items()
-        )
-
-
-@lru_cache(maxsize=4096)
-def _terminal(symbol: str | CharSet | Star) -> str:
-    if isinstance(symbol, str):
-        return '"' + "".join(c if _is_plain(c, '"\\') else _code(ord(c)) for c in symbol) + '"'
-    if isinstance(symbol, CharSet):
-        return f"[{_ranges(symbol)}]"
-    return f"[{_ranges(symbol.chars)}]*"
-
-
-def _is_plain(character: str, special: str) -> bool:
-    return character.isprintable() and character not in special
-
-
-def _code(point: int) -> str:
-    short = {0x22: '\\"', 0x5C: "\\\\", 0x0A: "\\n"}
-    return short.get(point) or (f"\\u{point:04x}" if point < 0x10000 else f"\\U{point:08x}")
-
-
-def _ranges(chars: CharSet) -> str:
-    def one(point: int) -> str:
-        return chr(point) if point < 0x7F and _is_plain(chr(point), "\\[]^-") else _code(point)
-
-    return "".join(one(a) if a == b else f"{one(a)}-{one(b)}" for a, b in chars.ranges)
+        return grammar_text(self, live)

@@ -3,19 +3,20 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 from tooldecode.compiler.ebnf.rules import Rules, Symbol, Way
 from tooldecode.compiler.regular.charset import ANY, CharSet
 
-OPENER = "<"  # every marker starts with it, and none has a second
+OPENER = "<"  # of most markers. None has an opening character past its first.
+UNSURE = "??"  # stands for any beginning of a marker, or none
 
 _BASIC = CharSet.span(0, 0xFFFF)
 _UNQUOTABLE = CharSet.span(0, 0x1F) | CharSet.of('"\\')
 _SHORT = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
 # Encoders escape controls, what is not ASCII, and what is unsafe in HTML.
-_OFTEN_ESCAPED = _UNQUOTABLE | ~CharSet.span(0, 0x7E) | CharSet.of("/<>&'")
+_OFTEN_ESCAPED = _UNQUOTABLE | ~CharSet.span(0, 0x7E) | CharSet.of("/<>&'[")
 
 
 def marker_stems(markers: Iterable[str], longest: int = 8) -> tuple[str, ...]:
@@ -27,30 +28,65 @@ def marker_stems(markers: Iterable[str], longest: int = 8) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class Spelling:
     close: str  # what ends the string
-    stems: tuple[str, ...]  # the beginnings of markers, which may not be written as they are
+    stems: tuple[str, ...]  # markers, or their beginnings, which may not be written as they are
     quoted: bool = True
     ahead: Way = ()  # what may follow `close`
 
+    @cached_property
+    def openers(self) -> CharSet:
+        return CharSet.of(stem[0] for stem in self.stems)
+
+    @cached_property
+    def closers(self) -> CharSet:
+        return CharSet.of(stem[-1] for stem in self.stems)
+
+    @cached_property
+    def inner(self) -> CharSet:
+        """The characters that can go on with a marker, and never complete one."""
+        return CharSet.of("".join(self.stems)) - self.openers - self.closers
+
+    @cached_property
+    def tails(self) -> dict[str, tuple[str, ...]]:
+        """For each beginning of a marker, the texts that would complete one."""
+        tails: dict[str, tuple[str, ...]] = {"": ()}
+        for stem in sorted(self.stems):
+            for cut in range(1, len(stem) + 1):
+                tails[stem[:cut]] = (*tails.get(stem[:cut], ()), stem[cut:])
+        return tails
+
+    @cached_property
+    def _alike(self) -> dict[tuple[str, ...], str]:
+        """Beginnings that are completed alike are one state, named after the shortest."""
+        return {self.tails[begun]: begun for begun in sorted(self.tails, key=len, reverse=True)}
+
+    def bare(self, chars: CharSet) -> CharSet:
+        """Those of `chars` that need no escape."""
+        return chars - _UNQUOTABLE if self.quoted else chars
+
     def moves(self, chars: CharSet, begun: str) -> list[tuple[CharSet, str]]:
         """Those of `chars` that may come unescaped, by how much of a marker they leave begun."""
-        bare = chars - _UNQUOTABLE if self.quoted else chars
-        onward = {stem[len(begun)] for stem in self.stems if stem.startswith(begun)} | {OPENER}
+        bare = self.bare(chars)
+        onward = {tail[0]: begun + tail[0] for tail in self.tails.get(begun, ())}
+        onward |= {stem[0]: stem[0] for stem in self.stems}
         moves = [(bare - CharSet.of(onward), "")]
-        for character in sorted(onward):
-            further = OPENER if character == OPENER else begun + character
-            if further not in self.stems:
-                moves.append((bare & CharSet.of(character), further))
+        if begun == UNSURE:
+            moves = [(moves[0][0] - self.inner - self.closers, ""), (bare & self.inner, UNSURE)]
+        for character, further in sorted(onward.items()):
+            if character in bare and "" not in self.tails[further]:
+                moves.append((CharSet.of(character), self._alike[self.tails[further]]))
         return [move for move in moves if move[0]]
 
     def literals(self, value: str) -> list[str]:
         """The usual ways to write `value`, without what opens and closes it."""
         if not all(character in ANY for character in value if not character.isascii()):
             return [json.dumps(value)[1:-1]] * self.quoted
-        marked = any(stem in value for stem in self.stems)
+        marked = [stem for stem in self.stems if stem in value]
         if not self.quoted:
             return [] if marked else [value]
-        texts = (json.dumps(value, ensure_ascii=only)[1:-1] for only in (False, True))
-        return list(dict.fromkeys(t.replace(OPENER, "\\u003c") if marked else t for t in texts))
+        texts = [json.dumps(value, ensure_ascii=only)[1:-1] for only in (False, True)]
+        for stem in marked:
+            texts = [text.replace(stem, f"\\u{ord(stem[0]):04x}{stem[1:]}") for text in texts]
+        return list(dict.fromkeys(texts))
 
     def escapes(self, rules: Rules, chars: CharSet) -> list[Way]:
         """What may follow a backslash to make one of `chars`."""

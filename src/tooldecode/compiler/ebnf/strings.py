@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import cached_property, partial
 from math import inf
 
-from tooldecode.compiler.ebnf.counted import MAX_MAXIMUM, MAX_MINIMUM, NEAR, Counted
-from tooldecode.compiler.ebnf.rules import Rule, Rules, Star, Way
-from tooldecode.compiler.ebnf.spelling import Spelling, marker_stems
+from tooldecode.compiler.ebnf.counted import MAX_MAXIMUM, MAX_MINIMUM, SHORT, Counted
+from tooldecode.compiler.ebnf.rules import Rule, Rules, Way
+from tooldecode.compiler.ebnf.spelling import UNSURE, Spelling, marker_stems
+from tooldecode.compiler.ebnf.spread import Spread, single_characters
 from tooldecode.compiler.regular.automata import Automaton
 from tooldecode.compiler.regular.charset import ASCII, LETTERS, CharSet
 from tooldecode.compiler.schema.scalars import admits_text, text_language
@@ -18,7 +19,8 @@ SLOW_WIDE = 100  # from here on, compiling takes a second or more
 MAX_WIDE = 300  # past this, masks are left to be worked out while decoding
 MAX_STATES = 8000  # of the automaton times the length; past this, the length is not enforced
 _BROAD = 1000  # characters in a class that is more than an alphabet
-_COUNTED_STEM = 5  # each character of a marker that is followed multiplies the positions
+_MAX_GUARDED = 4000  # states that admit a marker, times the states that follow one
+_SLOW_LISTED = 20_000  # characters in an enum's values, each of which takes a mask
 
 
 def string_rule(rules: Rules, shape: Text, spelling: Spelling) -> Rule:
@@ -28,6 +30,9 @@ def string_rule(rules: Rules, shape: Text, spelling: Spelling) -> Rule:
         admitted = [value for value in shape.values if admits_text(shape, value)]
         if not all(map(spelling.literals, admitted)):
             gaps += shape.gaps_in("values", "blocks", "a raw string cannot hold a marker")
+        if (size := sum(map(len, admitted))) > _SLOW_LISTED:
+            why = f"the values hold {size:,} characters, which take seconds to compile"
+            gaps += shape.gaps_in("values", "slow", why)
         ways = ((text + spelling.close,) for v in admitted for text in spelling.literals(v))
         return rules.noting(rules.add(*ways, ahead=spelling.ahead), gaps)
 
@@ -35,26 +40,63 @@ def string_rule(rules: Rules, shape: Text, spelling: Spelling) -> Rule:
         why = f"a minimum length is enforced up to {MAX_MINIMUM:,} characters"
         gaps += shape.gaps_in("fewest" if shape.fewest == fewest else "patterns", "leaks", why)
         fewest = 0
-    most = min(most, MAX_MAXIMUM) if most < inf else inf
-    states, wide = _size(language, fewest, most)
+    if MAX_MAXIMUM < most < inf:
+        why = f"a bounded string ends after {MAX_MAXIMUM:,} characters"
+        gaps += [replace(gap, harm="low") for gap in shape.gaps_in("most", "blocks", why)]
+        most = MAX_MAXIMUM
     field = "patterns" if shape.patterns else "excluded"
-    if states > MAX_STATES:
-        why = "the length is too large to count beside the pattern or format"
-        for bound in ("fewest", "most"):
+    for kept in (fewest, most), (fewest, inf), (0, inf):
+        states, wide = _size(language, *kept)
+        if states <= MAX_STATES:
+            break
+    why = "the length is too large to count beside the pattern or format"
+    for bound, wanted, enforced in zip(("fewest", "most"), (fewest, most), kept, strict=True):
+        if wanted != enforced:
             gaps += shape.gaps_in(bound, "leaks", why)
-        if (fewest, most) != (shape.fewest, shape.most):
-            gaps += shape.gaps_in("patterns", "leaks", why)
-        fewest, most = 0, inf
-        wide = _size(language, 0, inf)[1]
+            if wanted != getattr(shape, bound):
+                gaps += shape.gaps_in("patterns", "leaks", why)
+    fewest, most = kept
     if wide > SLOW_WIDE:
         cost = "milliseconds for each token" if wide > MAX_WIDE else "seconds to compile"
         gaps += shape.gaps_in(field, "slow", f"{wide} states admit most words, which takes {cost}")
     if fewest > most or not language.final:
         return rules.never
-    if fewest > 1 or most < inf:
-        spelling = replace(spelling, stems=marker_stems(spelling.stems, _COUNTED_STEM))
-    walk = _Walk(rules, spelling, language, prepared=wide <= MAX_WIDE)
+    stems = _guarded(language, spelling.stems, states)
+    if stems != spelling.stems:
+        why = "the pattern has too many states to tell a marker from text that begins like one"
+        gaps += shape.gaps_in(field, "blocks", why)
+    walk = _Walk(rules, replace(spelling, stems=stems), language, wide <= MAX_WIDE, most <= SHORT)
     return rules.noting(walk.state(0, fewest, most, ""), gaps)
+
+
+def _guarded(language: Automaton, markers: tuple[str, ...], states: int) -> tuple[str, ...]:
+    """The markers, cut short if following them through every state would take too many rules."""
+    if states * sum(map(len, markers)) <= _MAX_GUARDED:
+        return markers
+    every = range(len(language.edges))
+    paths = [[_path(language, at, marker) for at in every] for marker in markers]
+    for longest in (max(map(len, markers)), 5, 3, 2):
+        pairs = {
+            (state, marker[:length])
+            for marker, some in zip(markers, paths, strict=True)
+            for path in some
+            for length, state in enumerate(path[:longest])
+        }
+        if len(pairs) * max(states / len(every), 1) <= _MAX_GUARDED:
+            break
+    cut = tuple(m[:longest] if any(p) else m for m, p in zip(markers, paths, strict=True))
+    return markers if cut == markers else marker_stems(cut, max(map(len, cut)))
+
+
+def _path(language: Automaton, state: int, text: str) -> list[int]:
+    """The states after each character of `text`. None, if it cannot be read from `state`."""
+    path = []
+    for character in text:
+        state = next((to for chars, to in language.edges[state] if character in chars), -1)
+        if state < 0:
+            return []
+        path.append(state)
+    return path
 
 
 def _is_wide(chars: CharSet) -> bool:
@@ -88,71 +130,116 @@ def _size(language: Automaton, fewest: int, most: float) -> tuple[int, int]:
 
 
 class _Walk:
-    """A rule for each state of the automaton, room that is left, and marker begun."""
+    """A rule for each state of the automaton, room that is left, and marker begun.
 
-    def __init__(self, rules: Rules, spelling: Spelling, language: Automaton, prepared: bool):
+    Markers have a hundred beginnings, too many to give each a mask. So two readings of the text
+    run side by side from an opener on. One knows the beginning, and reads single characters. The
+    other, `UNSURE`, has the mask for longer tokens, and gives up where a marker could end.
+    """
+
+    def __init__(
+        self, rules: Rules, spelling: Spelling, language: Automaton, prepared: bool, short: bool
+    ) -> None:
         self.rules, self.spelling, self.language = rules, spelling, language
-        self.prepared = prepared
+        self.prepared, self.short = prepared, short
         self.name = rules.name((spelling, language, prepared))
         self.counters: dict[int, Counted] = {}
+        self.spreads: dict[tuple[Rule, bool], Spread] = {}
+        self.readings: dict[Rule, list[Rule]] = {}
+        self.inner = single_characters(rules, spelling)
 
     @cached_property
     def telling(self) -> CharSet:
         """The characters that single states treat apart."""
         edges = (chars for leaving in self.language.edges for chars, _ in leaving)
         own = CharSet.of_ranges(s for chars in edges if len(chars) == 1 for s in chars.ranges)
-        return own & ASCII | CharSet.of("".join(self.spelling.stems))
+        return own & ASCII
 
     def state(self, at: int, fewest: int, most: float, begun: str) -> Rule:
+        if begun != UNSURE and not self._can_complete(at, most, begun):
+            begun = ""
         chars = _loop(self.language, at)
-        room = most if most < inf else fewest
         # A narrow state is quick to compile, so a run of digits needs a counter only when long.
-        if chars and room > (NEAR if _is_wide(chars) else 64):
+        if chars and len(begun) < 2 and _needs_counter(chars, fewest, most):
             if at not in self.counters:
                 near = partial(self._prepared, at)
-                self.counters[at] = Counted(self.rules, self.spelling, chars, near)
+                self.counters[at] = Counted(self.rules, self.spelling, chars, near, self.short)
             return self.counters[at].rule(fewest, most, begun)
         return self._prepared(at, fewest, most, begun)
 
+    def _can_complete(self, at: int, most: float, begun: str) -> bool:
+        tails = self.spelling.tails[begun]
+        return any(len(tail) <= most and _path(self.language, at, tail) for tail in tails)
+
     def _prepared(self, at: int, fewest: int, most: float, begun: str) -> Rule:
+        known = begun not in ("", UNSURE)
+        if known and self.prepared and (fewest, most) == (0, inf):
+            readings = [self._prepared(at, 0, inf, UNSURE), self._spelt(at, begun)]
+            both = self.rules.add(*((reading,) for reading in readings))
+            self.readings[both] = readings
+            return both
         key = "string", self.name, at, fewest, most, begun
-        return self.rules.later(
-            key, lambda: self._ways(at, fewest, most, begun), self.spelling.ahead
-        )
+        ahead = () if known else self.spelling.ahead  # a begun marker is too rare to repay one
+        return self.rules.later(key, lambda: self._ways(at, fewest, most, begun), ahead)
+
+    def _spelt(self, at: int, begun: str) -> Rule:
+        """The reading that knows the beginning. It leaves other characters to the unsure one."""
+        spelling = self.spelling
+
+        def ways() -> Iterator[Way]:
+            for chars, target in self.language.edges[at]:
+                for some, further in spelling.moves(
+                    chars & (spelling.inner | spelling.closers), begun
+                ):
+                    if ends := some - spelling.inner:
+                        way = ends, self.state(target, 0, inf, further)
+                        yield way if len(begun) < 2 else (self.rules.shared(way),)
+                    if letters := some & spelling.inner:
+                        further = further if self._can_complete(target, inf, further) else ""
+                        yield self.inner.rule(letters), self._spelt(target, further)
+
+        return self.rules.later(("spelt", self.name, at, begun), ways)
 
     def _ways(self, at: int, fewest: int, most: float, begun: str) -> list[Way]:
-        rules, spelling, me = self.rules, self.spelling, self._prepared(at, fewest, most, begun)
-        ways: list[Way] = [(spelling.close,)] * (at in self.language.final and fewest == 0)
-        repeat = None
+        rules, spelling = self.rules, self.spelling
+        known = begun not in ("", UNSURE)
+        special: list[Way] = [(spelling.close,)] * (at in self.language.final and fewest == 0)
+        plain: list[Way] = []
+        continuing: list[Way] = []
         for chars, target in self.language.edges[at] if most > 0 else ():
             onward = target, max(fewest - 1, 0), most - 1
             for some, further in spelling.moves(chars, begun):
-                if (following := self.state(*onward, further)) == me and not further:
-                    repeat = Star(some)  # XGrammar's quickest case
+                following = self.state(*onward, further)
+                if not self.prepared and (onward, further) != ((at, fewest, most), ""):
+                    plain.append((rules.shared((some,)), following))
+                elif further:
+                    ways = special if some & spelling.openers else continuing
+                    ways += [(some, each) for each in self.readings.get(following, [following])]
+                elif (known or target != at) and len(some) > _BROAD:
+                    plain.append((self._spread(following, known).rule(some),))
                 else:
-                    ways += self._moves(some, following, bool(begun) or target != at)
+                    plain.append((some, following))
             escapes, following = spelling.escapes(rules, chars), self.state(*onward, "")
             if escapes and self.prepared:
-                rest = rules.add(*((*e, following) for e in escapes), ahead=spelling.ahead)
-                ways.append(("\\", rest))
+                special.append(("\\", rules.add(*((*escape, following) for escape in escapes))))
             elif escapes:
-                ways.append((rules.shared(*(("\\", *e) for e in escapes)), following))
-        if begun:  # these states are much alike, and a rule that they share is compiled once
-            ways = [
-                way if isinstance(way[0], int) else (rules.shared(way, ahead=spelling.ahead),)
-                for way in ways
-            ]
-        return [(repeat, rules.add(*ways, ahead=spelling.ahead))] if repeat else ways
+                plain.append((rules.shared(*(("\\", *e) for e in escapes)), following))
+        if not known:  # XGrammar keeps a stack frame for each way that begins with its last call
+            return [*plain, *continuing, *special]
+        # The states of a begun marker are much alike, and a rule that they share is compiled once.
+        return [(rules.add((rules.add(*special, ahead=spelling.ahead),), *plain),), *continuing]
 
-    def _moves(self, chars: CharSet, following: Rule, shares: bool) -> Iterator[Way]:
-        if not self.prepared:
-            yield self.rules.shared((chars,)), following
-        elif shares and len(chars) > _BROAD:
-            # Many states fall back to the same one on all but a few characters. Split this way,
-            # they share one scan of the vocabulary.
-            singles = [chr(c) for a, b in (chars & self.telling).ranges for c in range(a, b + 1)]
-            parts: list[CharSet | str] = [chars - self.telling, *singles]
-            for part in parts:
-                yield (self.rules.add((part, following), ahead=self.spelling.ahead),)
-        else:
-            yield chars, following
+    def _spread(self, following: Rule, begun: bool) -> Spread:
+        if (following, begun) not in self.spreads:
+            telling = self.telling | CharSet.of("".join(self.spelling.stems) * begun)
+            telling -= self.spelling.openers
+            self.spreads[following, begun] = Spread(
+                self.rules, telling, following, self.spelling.ahead
+            )
+        return self.spreads[following, begun]
+
+
+def _needs_counter(chars: CharSet, fewest: int, most: float) -> bool:
+    if not _is_wide(chars):
+        return (most if most < inf else fewest) > 64
+    return most < inf or fewest > 3

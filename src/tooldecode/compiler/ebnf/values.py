@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
 
 from tooldecode.compiler.ebnf.arrays import ArrayWriter
 from tooldecode.compiler.ebnf.numbers import number_rule
 from tooldecode.compiler.ebnf.objects import keys_of, members_rule, settle
 from tooldecode.compiler.ebnf.rules import Rule, Rules, Way
-from tooldecode.compiler.ebnf.spelling import Spelling, marker_stems
+from tooldecode.compiler.ebnf.spelling import Spelling
 from tooldecode.compiler.ebnf.strings import string_rule
 from tooldecode.compiler.regular.charset import CharSet
 from tooldecode.compiler.schema.analysis import Analysis
@@ -27,7 +26,7 @@ MAX_INDENT = 16  # between two pieces of JSON: one space, or a newline and this 
 SLOW_CASES = 32  # objects that the matcher must follow at once
 
 _VALUE_START = CharSet.of('"{}[]-0123456789tfn')
-_AFTER_VALUE = CharSet.of(",}] \n")
+_AFTER_STRING = CharSet.of(":,}] \n")
 
 
 class Values:
@@ -36,18 +35,18 @@ class Values:
     def __init__(self, rules: Rules, wire: WireFormat) -> None:
         self.rules, self.wire = rules, wire
         self.analysis = Analysis()
-        # `<｜`, with DeepSeek's full-width bar, is stem enough: ordinary strings never have it.
-        markers = ("".join(m.partition("｜")[:2]) for m in (*wire.markers, wire.outline.think_end))
-        self.stems = marker_stems(markers)
+        self.stems = tuple(dict.fromkeys([*wire.markers, *wire.reserved]))
         self.quoted = Spelling(
-            '"', self.stems, ahead=(_AFTER_VALUE, _AFTER_VALUE | _VALUE_START | CharSet.of("<\t`"))
+            '"',
+            self.stems,
+            ahead=(_AFTER_STRING, _AFTER_STRING | _VALUE_START | CharSet.of("<\t`")),
         )
-        self.key = replace(self.quoted, ahead=(CharSet.of(":"),))
         self._written: dict[Shape, Rule] = {}
 
         blank = CharSet.of(" \t")
         indent = rules.up_to(rules.shared((blank,), ahead=(blank | _VALUE_START,)), MAX_INDENT)
-        self.newline = rules.add(("\n", indent), ahead=(_VALUE_START,))
+        newline = rules.add(("\n", indent), ahead=(_VALUE_START,))
+        self.newline = rules.never if wire.outline.one_line else newline
         self.arrays = ArrayWriter(rules, self.analysis, self._value, self._spaced("]"))
 
     def arguments(self, terms: Terms) -> Rule:
@@ -112,7 +111,7 @@ class Values:
                 members[name] = rules.add(*((f'{t}":', value) for t in self.quoted.literals(name)))
         extra = rules.add(
             *(
-                (string_rule(rules, key, self.key), ":", self._value(self.analysis.cases(terms)))
+                (string_rule(rules, key, self.quoted), ":", self._value(self.analysis.cases(terms)))
                 for key, terms in keys.unnamed
             )
         )
