@@ -23,6 +23,9 @@ from tooldecode.runs.profiles import Profile
 
 WINDOW = 24  # tokens that the layer attends to, so that a long prompt costs it next to nothing
 FLAGS = ["--dtype", "float32", "--enforce-eager", "--enable-prefix-caching"]
+# The model runs in the engine's own process, as on one GPU, and in one thread. Any more of either
+# would spin on the core that the front end needs.
+ONE_CORE = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
 
 
 def write_model(tokenizer_of: str, messages: list[Message], reply: str, folder: Path) -> None:
@@ -77,8 +80,7 @@ def dummy_servers(
             stack.enter_context(server.explaining())
             return server
 
-        # Further threads would spin on the core that the front end needs.
-        with patch.dict(os.environ, OMP_NUM_THREADS="1"), ThreadPoolExecutor() as threads:
+        with patch.dict(os.environ, ONE_CORE), ThreadPoolExecutor() as threads:
             servers = list(threads.map(start, [None, f"tooldecode_{format}"]))
         yield folder, servers
 
