@@ -23,8 +23,9 @@ SECOND["03_schema_accuracy"] = (
     ["70 valid calls in a row", "No retry was sent"],
 )
 SECOND["04_mask_overhead"] = (
-    "FORMATS = ['deepseek_v31']; NEGLIGIBLE = 1; SPEEDS = [40]; SIZES = {'tools': [9, 3]}",
-    ["From 3 to 9 tools", "At 40 tokens a second", "100% of a step"],
+    "FORMATS = ['deepseek_v31']; NEGLIGIBLE = 1; SPEEDS = [40]; SIZES = {'tools': [9, 3]}; "
+    "TOOLS = 'data/workloads/agent/playwright.json'",
+    ["From 3 to 9 tools", "At 40 tokens a second", "100% of a step", "calls to your tools"],
 )
 SECOND["05_speculative_decoding"] = (
     "REQUESTS = 2; MAX_TOKENS = 12; LENGTHS = [3]",

@@ -45,8 +45,8 @@ def profile(tmp_path, monkeypatch):
     return str(tmp_path / "served.toml")
 
 
-def test_three_notebooks_start_it_once_and_once_more_to_speculate(profile, tmp_path):
-    names = "05_speculative_decoding", "03_schema_accuracy", "04_mask_overhead"
+def test_two_notebooks_start_it_once_and_once_more_to_speculate(profile, tmp_path):
+    names = "05_speculative_decoding", "03_schema_accuracy"
     for name in names:
         save_with_second_parameters(name, tmp_path)  # which ask for less
     command = [sys.executable, "-m", "tooldecode", "notebooks", *names]
@@ -54,7 +54,7 @@ def test_three_notebooks_start_it_once_and_once_more_to_speculate(profile, tmp_p
     assert done.returncode == 0, done.stderr[-6000:]
 
     figures = tmp_path / "figures/served"
-    for name in ("03_accuracy", "04_overhead_end_to_end", "05_acceptance", "05_acceptance_vllm"):
+    for name in ("03_accuracy", "05_acceptance", "05_acceptance_vllm"):
         caption = (figures / f"{name}.caption.md").read_text()
         assert "Measured live" in caption and "SmolLM2-135M" in caption
     assert not pd.read_csv(figures / "03_accuracy.csv")["label"].str.contains("†").any()
