@@ -28,7 +28,7 @@ SECOND["04_mask_overhead"] = (
     ["From 3 to 9 tools", "At 40 tokens a second", "100% of a step", "calls to your tools"],
 )
 SECOND["05_speculative_decoding"] = (
-    "REQUESTS = 2; MAX_TOKENS = 12; LENGTHS = [3]",
+    "WORKLOAD = 'bfcl:parallel'; REQUESTS = 2; MAX_TOKENS = 12; LENGTHS = [3]",
     ["12 tokens in", "with drafts of up to 3"],
 )
 

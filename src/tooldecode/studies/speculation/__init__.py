@@ -6,7 +6,12 @@ reads vLLM's counters, and `tables` and `figures` do the rest.
 
 from tooldecode.studies.speculation.figures import draft_chips, plot_acceptance
 from tooldecode.studies.speculation.passes import Arm, Scorer, measured, recorded, recordings
-from tooldecode.studies.speculation.served import h100_speculation, served_runs, served_table
+from tooldecode.studies.speculation.served import (
+    h100_speculation,
+    recorded_runs,
+    served_runs,
+    served_table,
+)
 from tooldecode.studies.speculation.tables import (
     acceptance_panels,
     benchmark,

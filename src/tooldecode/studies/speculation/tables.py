@@ -55,7 +55,9 @@ def acceptance(passes: pd.DataFrame) -> pd.DataFrame:
 
 
 def acceptance_panels(passes: pd.DataFrame) -> pd.DataFrame:
-    return _two_panels(in_words(acceptance(passes)))
+    table = in_words(acceptance(passes))
+    order = [drafter + use for drafter in _DRAFTERS.values() for use in _USES.values()]
+    return _two_panels(table.sort_values("label", key=lambda c: c.map(order.index), kind="stable"))
 
 
 def served_acceptance_panels(served: pd.DataFrame) -> pd.DataFrame:
