@@ -7,6 +7,7 @@ from formats.known import golden, tools_for
 from grammar.tags import rows_of
 
 from tooldecode import Call, accepts, stock_tag, structural_tag, wire_format
+from tooldecode.base.errors import InputError
 from tooldecode.base.types import Reply
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.vocab import load_vocabulary
@@ -114,3 +115,49 @@ def test_text_may_begin_like_a_marker(format):
 def test_a_blank_line_may_come_before_a_forced_call(row):
     tag = structural_tag(row["format"], row["tools"], **row["options"])
     assert accepts(tag, row["text"]) == (row["expect"] == "accept")
+
+
+@pytest.mark.vllm
+@pytest.mark.parametrize("format", ["qwen_xml", "glm", "harmony"])
+def test_vllm_hands_on_every_string_that_our_tag_admits(format, parsers):
+    wire = wire_format(format)
+    vocabulary = load_vocabulary(wire.vocabulary)
+    loose = ["</parameter >", "< /parameter>", "</ parameter\n>", "< parameter =b>"]
+    risky = [
+        *wire.markers,
+        *wire.reserved,
+        *loose,
+        "<think>",
+        "<|endoftext|>",
+        "<|reserved_200020|>",
+    ]
+    plain = [
+        "<",
+        "a < b >",
+        "</param>",
+        "< parameters>",
+        "[MASKED]",
+        "\n\nx\n\n",
+        " \t",
+        '"\\',
+        "é🙂",
+    ]
+    plain += [marker[:-1] for marker in wire.markers]
+    tools = tools_for([Call("f", {"a": "", "b": "", "list": [""]})])
+    tools[0]["function"]["parameters"]["properties"]["b"]["maxLength"] = 60
+    tag, misread = structural_tag(format, tools), []
+    for text in risky + plain:
+        for arguments in ({"a": text, "b": "y"}, {"b": f"x{text}y"}, {"list": [text], "b": "y"}):
+            try:
+                turn = wire.render([Call("f", arguments)])
+            except InputError:
+                continue
+            admitted = accepts(tag, turn)
+            assert admitted or text not in plain, turn
+            for delta in (0, 1, 4) if admitted else ():
+                got = parsers.receive(wire.parser, vocabulary, tools, turn, delta).calls
+                if [c["arguments"] for c in got] not in (
+                    [json.dumps(arguments, ensure_ascii=only)] for only in (True, False)
+                ):
+                    misread.append((turn, delta, got))
+    assert not misread

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 from tooldecode.base.types import Call, Reply, Tool
 from tooldecode.formats.arguments import Read, read_elements
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.hermes import HERMES
 from tooldecode.formats.outline import UNLABELLED, Elements, Outline
-from tooldecode.formats.parser_faults import ParserFaults
+from tooldecode.formats.parser_faults import DOUBLES, ParserFaults
 
 _WRAPPER = ("<tool_call>", "</tool_call>")
 _SPANS = ("im", "object_ref", "box", "quad", "vision", "audio")
@@ -17,6 +18,13 @@ _SPECIAL = (
     *(f"<|{medium}_pad|>" for medium in ("vision", "image", "video", "audio")),
     "<|endoftext|>",
 )
+# vLLM takes these for a parameter's tags too.
+_PADDED = tuple(
+    tag
+    for a, b, c in product(("", " ", "\n"), repeat=3)
+    for tag in (f"<{a}/{b}parameter{c}>", f"<{a}parameter{c}=")
+)
+_WIDER = "A string is cut where it quotes a parameter's tag padded with tabs or several spaces."
 
 
 class QwenXml(WireFormat):
@@ -61,8 +69,10 @@ QWEN_XML = QwenXml(
         section_end="\n</tool_call>",
     ),
     markers=(*_WRAPPER, "<function=", "</function>", "<parameter=", "</parameter>"),
-    reserved=("</think>", *_SPECIAL),
-    parser_faults=ParserFaults(retypes="always", from_text=True, changes_names=">"),
+    reserved=("</think>", *_SPECIAL, *_PADDED),
+    parser_faults=ParserFaults(
+        retypes="always", from_text=True, changes_names=">", standing=(DOUBLES, _WIDER)
+    ),
     eos="<|im_end|>",
     vocabulary="qwen",
     tokenizer=("Qwen/Qwen3.5-9B", _WRAPPER),
