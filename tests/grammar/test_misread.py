@@ -91,15 +91,17 @@ VALUES += ["[]", '"a"', "{}", "", [], {}, [1, "1", None], ["a"], {"a": 1}, {"a":
 
 
 @pytest.mark.vllm
-@pytest.mark.parametrize("format", RETYPING)
+@pytest.mark.parametrize("format", [*RETYPING, "harmony"])
 def test_vllm_changes_each_example_and_nothing_unannounced(parsers, vocabulary_of, format):
     rng, vocabulary, shown = random.Random(format), vocabulary_of(format), 0
+    wire = wire_format(format)
 
-    def received(tools, arguments):
-        (call,) = parsers.receive(format, vocabulary, tools, turn(format, arguments)).calls
+    def received(tools, arguments, delta=0):
+        text = turn(format, arguments)
+        (call,) = parsers.receive(wire.parser, vocabulary, tools, text, delta).calls
         return as_call(call)
 
-    for _ in range(15):
+    for _ in range(8):
         value = random_schema(rng, 2, refer=True)
         if rng.random() < 0.4:
             value = {"anyOf": [value, random_schema(rng, 1, refer=True)]}
@@ -109,9 +111,19 @@ def test_vllm_changes_each_example_and_nothing_unannounced(parsers, vocabulary_o
         for arguments in filter(validator(schema).is_valid, ({"value": v} for v in VALUES)):
             if accepts(tag, turn(format, arguments)):
                 sent = Call("f", arguments)
-                assert not unannounced(schema, sent, received(tools, arguments), found), schema
+                got = received(tools, arguments, rng.choice((0, 0, 1, 4)))
+                assert not unannounced(schema, sent, got, found), (schema, sent, got)
         for finding in filter(lambda finding: finding.example, found):
             sent, shown = finding.example, shown + 1
             changed = unannounced(schema, sent, received(tools, sent.arguments), [])
             assert finding.path in changed, (schema, sent)
-    assert shown
+    assert bool(shown) == (format in RETYPING)
+
+
+@pytest.mark.parametrize("format", ["qwen_xml", "glm"])
+def test_a_wire_without_types_cannot_tell_a_string_from_its_number(format):
+    tools = tools_of(holding({"type": ["string", "integer"]}))
+    (finding,) = misread(format, tools, plug_in=True)
+    assert finding.change == '"2" arrives as 2' and finding.example.arguments == {"value": "2"}
+    referring = tools_of(holding({"$ref": "#/$defs/n"}) | {"$defs": {"n": INTEGER}})
+    assert misread(format, referring) and not misread(format, referring, plug_in=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-DOUBLES = "Decimals pass through a double, so digits past the 17th are lost."
+DOUBLES = "Numbers can pass through a double, so digits past the 17th are lost."
 LONG_DELTAS = (
     "Streamed in deltas of several tokens, as under speculation or load, a call loses the end of"
     " its arguments, or is lost whole. Do not stream."

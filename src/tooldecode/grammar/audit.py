@@ -1,8 +1,11 @@
 """What a tag lets through, refuses or slows, for a user's own tools."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
 
+from tooldecode.base.schemas import violations
 from tooldecode.base.tools import name_of, normalise_tools, parameters_of
 from tooldecode.base.types import Call, Tool
 from tooldecode.compiler.schema.gaps import Effect, Gap, Harm
@@ -10,8 +13,8 @@ from tooldecode.compiler.schema.nodes import Document
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat
 from tooldecode.grammar.calls import tool_grammar
-from tooldecode.grammar.misreads import Misread, misreads
-from tooldecode.grammar.stock_gaps import stock_gaps
+from tooldecode.grammar.misreads import Misread, is_cured, misreads
+from tooldecode.grammar.stock_gaps import stock_gaps, stock_standing
 
 MAX_EXAMPLES = 40  # searched for in one audit; each takes some tens of milliseconds
 
@@ -65,28 +68,52 @@ def audit(
     and vLLM's parser changes it only where it is listed as misread. `plug_in` leaves out what the
     plug-in cures.
     """
+    wire, searched = wire_format(format), count()
+
+    def wanted(_: Finding) -> bool:
+        return examples and next(searched) < MAX_EXAMPLES
+
+    tools = normalise_tools(tools)
+    return [f for tool in tools for f in audit_tool(wire, tool, stock, plug_in, wanted)]
+
+
+def audit_tool(
+    wire: WireFormat, tool: Tool, stock: bool, plug_in: bool, wanted: Callable[[Finding], bool]
+) -> Iterator[Finding]:
+    """One tool's findings. `wanted` says for which of them to search for an example."""
+    gaps = ours = tool_grammar(wire, tool).gaps
+    if stock:
+        gaps = _stock_gaps(wire, tool)
+    elif plug_in:
+        gaps = [gap for gap in ours if gap.effect != "misread"]
+    shared = _distinct(ours)
+    for place, gap in _distinct([*gaps, *misreads(wire, tool, plug_in and not stock)]).items():
+        suggestion = _SUGGESTIONS.get(gap.keyword, "Simplify it, or check it in the tool.")
+        if isinstance(gap, Misread):
+            fallback = "State one plain type" + ", or serve with the plug-in" * (not plug_in)
+            suggestion = _MISREAD_SUGGESTIONS.get(gap.keyword, f"{fallback}.")
+        elif gap.effect == "misread":
+            suggestion = "Serve with the plug-in, or do not stream."
+        elif place not in shared:
+            suggestion = "Serve our tag in place of the stock tag."
+        elif gap.effect == "slow":
+            suggestion = "Shorten or split it, or check it in the tool."
+        harm = "low" if gap.effect == "slow" else gap.harm
+        change = gap.change if isinstance(gap, Misread) else ""
+        finding = Finding(name_of(tool), *place, gap.detail, suggestion, None, harm, change)
+        # Neither time nor a repeated argument can be shown in a `Call`.
+        if (gap.effect in ("leaks", "blocks") or isinstance(gap, Misread)) and wanted(finding):
+            finding = replace(finding, example=_example(wire, tool, gap, stock))
+        yield finding
+
+
+def standing(format: str, stock: bool = False, plug_in: bool = False) -> list[str]:
+    """What the stock tag and vLLM's parser do whatever the schema. No finding repeats it."""
     wire = wire_format(format)
-    findings: list[Finding] = []
-    for tool in normalise_tools(tools):
-        gaps = ours = tool_grammar(wire, tool).gaps
-        if stock:
-            gaps = _stock_gaps(wire, tool)
-        shared = _distinct(ours)
-        for place, gap in _distinct([*gaps, *misreads(wire, tool, plug_in and not stock)]).items():
-            suggestion = _SUGGESTIONS.get(gap.keyword, "Simplify it, or check it in the tool.")
-            if gap.effect == "misread":
-                fallback = "State one plain type, or serve with the plug-in."
-                suggestion = _MISREAD_SUGGESTIONS.get(gap.keyword, fallback)
-            elif place not in shared:
-                suggestion = "Serve our tag in place of the stock tag."
-            wanted = examples and gap.effect != "slow" and len(findings) < MAX_EXAMPLES
-            example = _example(wire, tool, gap, stock) if wanted else None
-            harm = "low" if gap.effect == "slow" else gap.harm
-            change = gap.change if isinstance(gap, Misread) else ""
-            findings.append(
-                Finding(name_of(tool), *place, gap.detail, suggestion, example, harm, change)
-            )
-    return findings
+    return [
+        *(stock_standing(wire) if stock else ()),
+        *(() if is_cured(wire, plug_in) else wire.parser_faults.standing),
+    ]
 
 
 def _distinct(gaps: list[Gap]) -> dict[tuple[str, str, Effect], Gap]:
@@ -95,15 +122,19 @@ def _distinct(gaps: list[Gap]) -> dict[tuple[str, str, Effect], Gap]:
 
 def _stock_gaps(wire: WireFormat, tool: Tool) -> list[Gap]:
     # Imported on use, here and below: auditing sound tools for our tag has no need of torch.
-    from tooldecode.grammar.check import accepts
+    from tooldecode.grammar.check import admits
     from tooldecode.grammar.stock import stock_tag
 
     gaps = stock_gaps(wire, Document(parameters_of(tool), as_written=True))
     try:
-        accepts(stock_tag(wire.name, [tool]), "")
+        bare = admits(stock_tag(wire.name, [tool]), wire.name, Call(name_of(tool), {}))
+        if not bare and not violations(parameters_of(tool), {})[0]:
+            why = "a call without arguments is refused as the chat template writes it"
+            gaps.append(Gap("$", "required", "blocks", why, "high"))
     except RuntimeError as error:
         cause = re.sub(r"^\[[\d:]+\] \S+: ", "", str(error).strip().splitlines()[0])
-        gaps.append(Gap("$", "parameters", "blocks", f"the stock tag does not compile: {cause}"))
+        why = f"the stock tag does not compile: {cause}"
+        gaps.append(Gap("$", "parameters", "blocks", why, "high"))
     return gaps
 
 

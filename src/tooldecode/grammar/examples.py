@@ -5,10 +5,11 @@ import json
 import random
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice, takewhile
 from typing import Any
 
 import xgrammar as xgr
+from referencing.exceptions import Unresolvable
 
 from tooldecode.base.errors import InputError
 from tooldecode.base.schemas import validator
@@ -26,6 +27,7 @@ from tooldecode.grammar.misreads import Misread
 TagOf = Callable[[str, list[Tool]], xgr.StructuralTag]
 
 _TRIES = 150
+_PLAIN = ("a", "a\nb", 1, 1.0000001)  # values to prefer in an example, the first most
 
 
 def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call | None:
@@ -44,7 +46,11 @@ def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call 
         if isinstance(gap, Misread):
             return valid and gap.spelled_in(arguments) and admitted(arguments, tag)
         if gap.effect == "blocks":
-            return valid and not admitted(arguments, tag) and admitted(arguments, eased)
+            if not valid or admitted(arguments, tag):
+                return False
+            if gap.keyword == "properties":
+                return admitted(_ordered(arguments, schema), tag)
+            return not arguments or gap.keyword == "parameters" or admitted(arguments, eased)
         otherwise_valid = validator(without, formats=True).is_valid(arguments)
         return not valid and otherwise_valid and admitted(arguments, tag)
 
@@ -52,9 +58,12 @@ def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call 
         tag, eased = tag_of(wire.name, [tool]), tag_of(wire.name, [tool_of(name, without)])
         source = _changed(schema, gap, failing=True) if gap.effect == "leaks" else schema
         candidates = _candidates(wire, name, source)
-        found = next(filter(shows, [*candidates, *map(_repeating, candidates)]), None)
+        tried = chain(candidates, map(_repeating, candidates), _altered(wire, name, schema, gap))
+        if (gap.path, gap.keyword, gap.effect) == ("$", "properties", "blocks"):
+            tried = chain({k: c[k] for k in wire.key_order(schema) if k in c} for c in candidates)
+        found = next(filter(shows, tried), None)
         return None if found is None else Call(name, _simplest(found, shows))
-    except (InputError, RuntimeError, re.error, TimeoutError):
+    except (InputError, RuntimeError, Unresolvable, re.error, TimeoutError):
         return None  # XGrammar or `jsonschema` cannot run this schema, so nothing can be shown
 
 
@@ -79,6 +88,8 @@ def _changed(schema: Json, gap: Gap, failing: bool) -> Json:
             whole = {k: copy.deepcopy(v) for k, v in node.schema.items() if k not in INERT}
             whole |= {k: node.schema[k] for k in ("then", "else") if k in node.schema}
             node.schema.pop(gap.keyword, None)
+            if gap.effect == "blocks" and gap.keyword in ("items", "additionalProperties"):
+                node.schema[gap.keyword] = {}
             if failing:
                 node.schema.setdefault("allOf", []).append({"not": whole})
     return document.root.schema
@@ -86,19 +97,35 @@ def _changed(schema: Json, gap: Gap, failing: bool) -> Json:
 
 def _candidates(wire: WireFormat, name: str, schema: Json) -> list[Json]:
     """Arguments that pass `schema`, shortest first, each also in the schema's key order."""
-    live = tool_grammar(wire, tool_of(name, schema)).live
-    rng, written = random.Random(0), json.dumps(schema)
+    tools = [tool_of(name, schema)]
+    live = tool_grammar(wire, tools[0]).live
+    rng = random.Random(0)
     texts = {sample_text(live, rng, rng.randint(4, 100)) for _ in range(_TRIES if live else 0)}
-
-    def ordered(value: Any) -> Any:
-        if isinstance(value, dict):
-            keys = sorted(value, key=lambda key: written.find(f"{json.dumps(key)}: "))
-            return {key: ordered(value[key]) for key in keys}
-        return list(map(ordered, value)) if isinstance(value, list) else value
-
-    found = [call.arguments for text in sorted(texts) for call in wire.parse(text).calls]
+    found = [call.arguments for text in sorted(texts) for call in wire.parse(text, tools).calls]
     found.sort(key=lambda arguments: len(ascii(arguments)))
-    return [one for arguments in found for one in (ordered(arguments), arguments)]
+    return [one for arguments in found for one in (_ordered(arguments, schema), arguments)]
+
+
+def _ordered(value: Any, schema: Any) -> Any:
+    """With the keys in the order of the schema: by its `properties`, or else by its text."""
+    here = schema if isinstance(schema, dict) else {}
+    if isinstance(value, list) and value:
+        return [_ordered(item, here.get("items", schema)) for item in value]
+    if not isinstance(value, dict):
+        return value
+    listed = here.get("properties", {})
+    written = json.dumps(dict.fromkeys(listed) if value.keys() <= listed.keys() else schema)
+    keys = sorted(value, key=lambda key: written.find(f"{json.dumps(key)}: "))
+    return {key: _ordered(value[key], listed.get(key, schema)) for key in keys}
+
+
+def _altered(wire: WireFormat, name: str, schema: Json, gap: Gap) -> Iterator[Json]:
+    """Valid arguments, with the one at fault padded, or changed as chance seldom does."""
+    for arguments in _candidates(wire, name, schema):
+        for key, value in arguments.items():
+            if gap.path == f"$.properties.{key}":
+                values = [f" {value}"] * isinstance(value, str) + list(_PLAIN)
+                yield from (arguments | {key: other} for other in values)
 
 
 def _repeating(value: Any) -> Any:
@@ -127,7 +154,6 @@ def _simpler(value: Any) -> Iterator[Any]:
             yield value[:at] + value[at + 1 :]
             yield from ([*value[:at], inner, *value[at + 1 :]] for inner in _simpler(item))
             yield from ([inner if v == item else v for v in value] for inner in _simpler(item))
-    elif isinstance(value, str) and value != "a":
-        yield "a"
-    elif type(value) in (int, float) and value != 1:
-        yield 1
+    elif type(value) in (str, int, float):
+        alike = (plain for plain in _PLAIN if isinstance(plain, str) == isinstance(value, str))
+        yield from takewhile(lambda plain: plain != value, alike)

@@ -8,14 +8,15 @@ from itertools import islice
 from typing import Any
 
 from tooldecode.base.tools import name_of, parameters_of
-from tooldecode.base.types import Json, Tool
+from tooldecode.base.types import Call, Json, Tool
 from tooldecode.compiler.regular.automata import Irregular
 from tooldecode.compiler.regular.patterns import pattern_automaton
 from tooldecode.compiler.schema.analysis import Analysis
 from tooldecode.compiler.schema.gaps import Gap, Harm
-from tooldecode.compiler.schema.nodes import Document, Node, Term
+from tooldecode.compiler.schema.nodes import TYPES, Document, Node, Term
 from tooldecode.compiler.schema.shapes import Array, Object, Shape, Text
 from tooldecode.formats.base import WireFormat
+from tooldecode.formats.untyped import with_types
 from tooldecode.formats.values import dumps, json_type
 from tooldecode.grammar.retyping import BRANCHES, changed_values, retyped, types_seen
 
@@ -42,23 +43,30 @@ class Misread(Gap):
         return not isinstance(self.value, float) or dumps(self.value) in dumps(arguments)
 
 
+def is_cured(wire: WireFormat, plug_in: bool) -> bool:
+    """Whether the plug-in reads the reply. It leaves harmony, read from tokens, to vLLM."""
+    return plug_in and not wire.outline.preamble
+
+
 def misreads(wire: WireFormat, tool: Tool, plug_in: bool = False) -> list[Misread]:
     faults, name = wire.parser_faults, name_of(tool)
+    if is_cured(wire, plug_in):  # all that is left is what the wire itself does not tell apart
+        return list(_Walk(wire, tool, plug_in).arguments()) if faults.from_text else []
     found = []
     if faults.changes_names and (cut := re.search(faults.changes_names, name)):
         why = f"the parser changes a tool's name at {cut[0]!r}, so the call is lost"
         found.append(Misread("$", "name", "misread", why, "high"))
     if faults.retypes != "never":
         walk = _Walk(wire, tool)
-        found += walk.keys()
-        found += () if plug_in else walk.values(walk.root, list(walk.objects), ())
+        found += [*walk.keys(), *walk.arguments()]
     return found
 
 
 class _Walk:
     """Follows the parser down the schema as it was sent, with the valid cases at each place."""
 
-    def __init__(self, wire: WireFormat, tool: Tool) -> None:
+    def __init__(self, wire: WireFormat, tool: Tool, plug_in: bool = False) -> None:
+        self.tool, self.plug_in = tool, plug_in
         self.faults, self.analysis = wire.parser_faults, Analysis()
         self.root = Document(parameters_of(tool), as_written=True).root
         cases = self.analysis.cases((Term(Document(parameters_of(tool)).root),))
@@ -80,6 +88,9 @@ class _Walk:
                 why = f"the parser unwraps a lone, undeclared argument named {key!r}"
                 demand = {"const": {key: {}}}
                 yield Misread("$", "additionalProperties", "misread", why, "low", demand)
+
+    def arguments(self) -> Iterator[Misread]:
+        return self.values(self.root, list(self.objects), ())
 
     def values(self, node: Node, cases: list[Shape], steps: Steps) -> Iterator[Misread]:
         if not (isinstance(node.schema, dict) or self.faults.from_text):
@@ -134,17 +145,25 @@ class _Walk:
         self, node: Node | None, cases: list[Shape], steps: Steps, leading: bool = False
     ) -> Iterator[Misread]:
         schema = node.schema if node else {}
-        types = types_seen(schema)
+        types = set(TYPES) if self.plug_in else types_seen(schema)
+
+        def read(value: Any) -> Any:
+            if not self.plug_in:
+                return retyped(value, types)
+            key, text = str(steps[0]), value if isinstance(value, str) else dumps(value)
+            return with_types(Call(name_of(self.tool), {key: text}), [self.tool]).arguments[key]
+
         when = "unstreamed, " * (self.faults.retypes == "unstreamed")
-        changed = (value for case in cases for value in islice(changed_values(case, types), 1))
+        changed = (v for case in cases for v in islice(changed_values(case, types, read), 1))
         for value in sorted(changed, key=lambda value: (isinstance(value, str), value is None)):
-            received = retyped(value, types)
+            received = read(value)
             harm: Harm = "high"
             if isinstance(value, str) and not leading:
                 keyword = next((k for k in ("type", "enum", *BRANCHES) if k in schema), "type")
                 harm = "low" if received is None else "medium"
-                what = "null" if types - {"string"} == {"null"} else "a number or other JSON"
+                what = "null" if received is None else "a number or other JSON"
                 why = f"a string that reads as {what} arrives as that"
+                why += ": the wire has no types" * self.faults.from_text
             else:
                 keyword = "prefixItems" if leading else _unseen(schema, value)
                 keyword = keyword if node else "additionalProperties"

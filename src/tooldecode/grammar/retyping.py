@@ -65,10 +65,10 @@ def _finite(value: Any) -> Any:
     return value
 
 
-def changed_values(case: Shape, types: set[str]) -> Iterator[Any]:
+def changed_values(case: Shape, types: set[str], read: Callable[[Any], Any]) -> Iterator[Any]:
     """Values of the case that reach the client as something else."""
     for value in _telling_values(case, types):
-        if json_type(retyped(value, types)) != json_type(value):
+        if json_type(read(value)) != json_type(value):
             yield value
 
 
