@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tooldecode.base import paths
 from tooldecode.base.errors import InputError
@@ -10,43 +10,57 @@ from tooldecode.base.files import bad_line
 from tooldecode.base.tools import read_tools
 from tooldecode.base.types import Json, Tool
 from tooldecode.formats import wire_format
-from tooldecode.grammar.audit import MAX_EXAMPLES, Finding, audit
+from tooldecode.grammar.audit import MAX_EXAMPLES, Finding, audit_tool
+from tooldecode.grammar.causes import ExampleBudget
 
 Source = str | Path | Json | list[Any]  # a file's path, its text, or the value that it holds
 
 
+class Read(NamedTuple):
+    name: str | Path
+    tools: list[tuple[int, Tool]]  # each with its line
+
+
 def load_tools(source: Source) -> list[Tool]:
     """One tool, an array of them, requests or an MCP `tools/list` result, as OpenAI's tools."""
-    return [tool for _, tool in _read(source)[1]]
+    return [tool for _, tool in read_source(source).tools]
 
 
 def audit_source(format: str, source: Source, stock: bool = False) -> tuple[int, list[Finding]]:
-    """How many tools there are, and their findings. A schema that is refused is named by line."""
-    wire_format(format)
-    name, tools = _read(source)
-    findings: list[Finding] = []
-    for line, tool in tools:
+    """How many tools there are, and their findings."""
+    read = read_source(source)
+    return len(read.tools), audit_read(format, read, stock)
+
+
+def audit_read(
+    format: str, read: Read, stock: bool, plug_in: bool = False, examples: int = MAX_EXAMPLES
+) -> list[Finding]:
+    """Past the first `examples`, each cause gets one. A schema that is refused is named by line."""
+    wire, budget, findings = wire_format(format), ExampleBudget(examples), []
+    for line, tool in read.tools:
         try:
-            findings += audit(format, [tool], stock, len(findings) < MAX_EXAMPLES)
+            for finding in audit_tool(wire, tool, stock, plug_in, budget.wants):
+                budget.note(finding)
+                findings.append(finding)
         except InputError as error:
-            raise bad_line(name, line, error) from None
-    return len(tools), findings
+            raise bad_line(read.name, line, error) from None
+    return findings
 
 
-def _read(source: Source) -> tuple[str | Path, list[tuple[int, Tool]]]:
+def read_source(source: Source) -> Read:
     if not isinstance(source, str | Path):
         try:
             source = json.dumps(source, indent=1)
         except (TypeError, ValueError) as error:
             raise InputError(f"The tools are not JSON: {error}.") from None
-        return "The tools", read_tools("The tools", source)
+        return Read("The tools", read_tools("The tools", source))
     if isinstance(source, str):
         text, source = source.removeprefix("\n"), source.strip("\ufeff \t\r\n")
         if not source or "\n" in source or source.startswith(("{", "[")):
             try:
-                return "The pasted text", read_tools("The pasted text", text)
+                return Read("The pasted text", read_tools("The pasted text", text))
             except InputError as error:
                 hint = ' Paste between r""" and """, where Python leaves backslashes alone.'
                 raise InputError(f"{error}{hint * ('not valid JSON' in str(error))}") from None
     path = paths.locate(source)
-    return path, read_tools(path)
+    return Read(path, read_tools(path))
