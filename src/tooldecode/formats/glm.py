@@ -53,7 +53,7 @@ GLM = Glm(
         call_end="</tool_call>",
     ),
     markers=_MARKERS,
-    reserved=("</think>", *_SPECIAL),
+    reserved=("<think>", "</think>", *_SPECIAL),
     parser_faults=ParserFaults(retypes="always", from_text=True, changes_names=r"^\s|\s$"),
     eos="<|observation|>",  # after a call; an answer ends with the next turn's `<|user|>`
     vocabulary="glm",

@@ -164,7 +164,7 @@ def _deepseek(folder: str) -> Vocabulary:
 def _own_or_borrowed(source: str, folder: str) -> Vocabulary:
     wire, (repository, markers) = _OWNERS[source], _OWNERS[source].tokenizer or ("", ())
     name, note = repository.rpartition("/")[2], ""
-    others = (wire.outline.think_end, *wire.markers)  # also where they are padded
+    others = ("<think>", "</think>", *wire.markers)  # also where they are padded
     special = [token for token in wire.reserved if "".join(token.split()) not in others]
     try:
         tokenizer = _tokenizer(source, folder, repository)
