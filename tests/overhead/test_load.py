@@ -14,7 +14,7 @@ from tooldecode.base.errors import InputError
 from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.cli import main
 from tooldecode.runs.profiles import load_profile
-from tooldecode.studies.overhead import dummy, load_bench, load_plan, server_tools
+from tooldecode.studies.overhead import dummy, load, load_bench, load_plan, server_tools
 
 TOOLS = server_tools("github")[:3]
 USAGE, FREE_STEP = {"prompt_tokens": 9, "completion_tokens": 64}, step("Hm", masked=False)
@@ -88,7 +88,7 @@ def test_bad_input_starts_no_server(flags, cause, tmp_path, capsys):
     assert cause in capsys.readouterr().err
 
 
-def bench_scripted(tmp_path, delta, usage):
+def bench_scripted(tmp_path, delta, usage, rounds="--rounds 2"):
     def answer(body):
         choice = {"delta": delta, "finish_reason": "length", "logprobs": {"content": [FREE_STEP]}}
         return Raw(200, f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\n")
@@ -96,7 +96,7 @@ def bench_scripted(tmp_path, delta, usage):
     (tmp_path / "tools.json").write_text(json.dumps(TOOLS[:1]))
     with serve(answer) as server:
         flags = f"--base-url {server.url} --model m --format hermes --tools {tmp_path}/tools.json"
-        more = "--rounds 2 --concurrency 1 --cache warm"
+        more = f"{rounds} --concurrency 1 --cache warm"
         return main(["bench", "load", *flags.split(), *more.split()]), server.bodies
 
 
@@ -109,6 +109,15 @@ def test_a_model_that_never_calls_is_timed_with_a_warning(tmp_path, capsys):
     }
     assert asked["free"] == asked["parameter"] == asked["custom"]  # the warm-up included
     assert not any(body["chat_template_kwargs"]["enable_thinking"] for body in bodies)
+
+
+@pytest.mark.parametrize(("flag", "rounds"), [("", 2), ("--rounds 3", 3)])
+def test_only_the_default_rounds_stop_when_time_is_up(flag, rounds, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(load, "SECONDS", 0)
+    bench_scripted(tmp_path, {"content": "Hm"}, USAGE, f"{flag} --json")
+    result = json.loads(capsys.readouterr().out)
+    assert max(turn["round"] for turn in result["turns"]) == rounds
+    assert any("time for only 2 rounds" in note for note in result["notes"]) == (not flag)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def _add_load_arguments(load: argparse.ArgumentParser) -> None:
     add("--plug-in-url", metavar="URL", help="a vLLM of the same model with the plug-in")
     add("--concurrency", metavar="N", type=positive, nargs="+", help="default: 1 8, and warm 32")
     add("--cache", choices=("warm", "cold"), help="only repeated tools, or only new ones")
-    add("--rounds", metavar="N", type=positive, default=5, help="2 or more (default: 5)")
+    add("--rounds", metavar="N", type=positive, help="2 or more (default: 5, or as fit in time)")
     add("--max-tokens", metavar="N", type=positive, default=64, help="of a reply (default: 64)")
     add("--tag", type=Path, action="append", default=[], help="a file with another tag to send")
     load.set_defaults(measure=_load)

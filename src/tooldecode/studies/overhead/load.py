@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from statistics import median
 from time import perf_counter, process_time
@@ -29,6 +30,7 @@ from tooldecode.studies.overhead.samples import own_samples, server_tools
 
 CONCURRENCY = {"warm": (1, 8, 32), "cold": (1, 8)}  # each cold request compiles a grammar
 WAVES = {"warm": 3, "cold": 1}  # requests in a turn, for each one in flight
+ROUNDS, SECONDS = 5, 360  # for each cache, by default. A slow machine gets fewer rounds
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Plan:
     rounds: int
     max_tokens: int
     tags: Mapping[str, str]
+    seconds: float  # for each cache's rounds, of which two always run
 
     @cached_property
     def call(self) -> Call:
@@ -78,12 +81,12 @@ def load_plan(
     tools: Source | None = None,
     concurrency: Sequence[int] | None = None,
     cache: str | None = None,
-    rounds: int = 5,
+    rounds: int | None = None,
     max_tokens: int = 64,
     tag_files: Sequence[Path] = (),
 ) -> Plan:
     """By default the first 40 of GitHub's tools, warm and cold."""
-    if rounds < 2:
+    if rounds is not None and rounds < 2:
         raise InputError("An interval needs at least 2 rounds.")
     tags = {path.name.partition(".json")[0]: read_text(path).strip() for path in tag_files}
     if len(tags.keys() - {*CONDITIONS, "plug-in"}) < len(tag_files):
@@ -91,7 +94,7 @@ def load_plan(
     caches = [cache] if cache else CONCURRENCY
     levels = {each: sorted(set(concurrency or CONCURRENCY[each])) for each in caches}
     declared = server_tools("github")[:40] if tools is None else load_tools(tools)
-    return Plan(declared, levels, rounds, max_tokens, tags)
+    return Plan(declared, levels, rounds or ROUNDS, max_tokens, tags, inf if rounds else SECONDS)
 
 
 @dataclass(frozen=True)
@@ -145,14 +148,19 @@ class _Test:
             for arm in self.arms:
                 self.clients[arm.condition] = await stack.enter_async_context(arm.client())
             self.max_tokens = min([await self.check(arm) for arm in self.arms])
-            cells = [
-                (cache, concurrency, number)
-                for cache, concurrencies in self.plan.concurrency.items()
-                for number in range(self.plan.rounds + 1)
-                for concurrency in (concurrencies if number else concurrencies[-1:])
-            ]
-            rows = [row for cell in tqdm(cells, "Timing load") for row in await self.round(*cell)]
-        return [row for row in rows if row["round"]]  # round 0 warms up
+            return [row for cache in self.plan.concurrency for row in await self.rounds(cache)]
+
+    async def rounds(self, cache: str) -> list[Json]:
+        levels = self.plan.concurrency[cache]
+        await self.round(cache, levels[-1], 0)  # warms every condition alike
+        rows, start = list[Json](), perf_counter()
+        for done in tqdm(range(self.plan.rounds), f"Timing {cache} tools"):
+            if done > 1 and (perf_counter() - start) * (done + 1) / done > self.plan.seconds:
+                self.doubts.add(f"With {cache} tools there was time for only {done} rounds.")
+                break
+            for concurrency in levels:
+                rows += await self.round(cache, concurrency, done + 1)
+        return rows
 
     async def check(self, arm: Arm) -> int:
         """That the reply is masked under a tag, and only then. Returns its length."""

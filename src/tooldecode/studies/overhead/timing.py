@@ -20,6 +20,7 @@ from tooldecode.base.types import Json, Tool
 from tooldecode.engines.local.constraint import clock
 from tooldecode.formats import wire_format
 from tooldecode.formats.phases import token_phases
+from tooldecode.grammar.check import quiet_xgrammar
 from tooldecode.grammar.stock import stock_tag
 from tooldecode.grammar.tag import structural_tag
 from tooldecode.grammar.vocab import Vocabulary
@@ -115,7 +116,8 @@ def time_masks(
     for format, sample in tqdm(jobs, desc="Timing masks", leave=False):
         key = {"format": format, "sample": sample.name, "tools": len(sample.tools)}
         try:
-            replays = list(_take_turns(format, vocabularies[format], sample, grammars, repeats))
+            with quiet_xgrammar():
+                replays = list(_take_turns(format, vocabularies[format], sample, grammars, repeats))
         except _Refused as refusal:
             refused.append(key | {"grammar": str(refusal)})
             continue
@@ -235,7 +237,8 @@ def _matchers_along(
     """A matcher paused before each token of each sample's reply."""
     engine = ENGINES[grammar](format, vocabulary)
     for sample in samples:
-        engine.compile(engine.build(sample.tools))
+        with quiet_xgrammar():
+            engine.compile(engine.build(sample.tools))
         for token in _reply_tokens(format, vocabulary, sample):
             yield engine.matcher.fork()
             if not engine.accept(token):

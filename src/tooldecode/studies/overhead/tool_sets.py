@@ -9,6 +9,7 @@ import xgrammar as xgr
 from tqdm.auto import tqdm
 
 from tooldecode.base.types import Json, Tool
+from tooldecode.grammar.check import quiet_xgrammar
 from tooldecode.grammar.vocab import Vocabulary
 from tooldecode.studies.overhead.samples import server_tools
 from tooldecode.studies.overhead.timing import ENGINES, GRAMMARS, timed
@@ -37,6 +38,7 @@ def time_tool_sets(
     return medians.groupby(keys, sort=False).mean().reset_index()
 
 
+@quiet_xgrammar()
 def _costs(grammar: str, format: str, vocabulary: Vocabulary, tools: list[Tool]) -> Json:
     engine = ENGINES[grammar](format, vocabulary)
     _forget_what_was_built()
