@@ -1,4 +1,5 @@
 import pytest
+from formats.test_spellings import SPELLINGS
 
 from tooldecode import Call, wire_format
 from tooldecode.base.types import Reply
@@ -35,3 +36,11 @@ def test_a_cut_turn_is_labelled_as_far_as_it_goes(name):
         assert len(token_phases(name, pieces[:cut])) == cut
     inside_value = b"".join(pieces).index(b"Troms") + 6  # half of a character
     assert by_phase(name, pieces[:inside_value])["values"].endswith(b"Troms\xc3")
+
+
+@pytest.mark.parametrize(("name", "text", "calls"), [row for row in SPELLINGS if row[2]])
+def test_every_spelling_is_labelled_alike(name, text, calls):
+    wire = wire_format(name)
+    usual, spelt = (by_phase(name, bytes_of(each)) for each in (wire.render(calls), text))
+    assert [spelt[phase].lower() for phase in PHASES[2:]] == [usual[p] for p in PHASES[2:]]
+    assert not usual["free text"]

@@ -1,6 +1,7 @@
 """Qwen, GLM and gpt-oss: each spelling under our tag, through our parser and through vLLM's."""
 
 import json
+import os
 
 import pytest
 from formats.known import golden, tools_for
@@ -10,8 +11,10 @@ from tooldecode import Call, accepts, stock_tag, structural_tag, wire_format
 from tooldecode.base.errors import InputError
 from tooldecode.base.types import Reply
 from tooldecode.formats import FORMATS
-from tooldecode.grammar.vocab import load_vocabulary
+from tooldecode.formats.parser_faults import LONG_DELTAS, SPELT, SPELT_IN_STREAM
+from tooldecode.grammar.vocab import VOCAB_DIR, load_vocabulary
 
+needs_vocabularies = pytest.mark.skipif(not os.environ.get(VOCAB_DIR), reason=f"needs {VOCAB_DIR}")
 CALL = Call("f", {"on": True})
 TOOLS = tools_for([CALL, Call("g", {})])
 TO, CHANNEL, BODY = " to=functions.f", "<|channel|>commentary", '<|message|>{"on": true}'
@@ -33,11 +36,13 @@ SPELLINGS = [
     ("qwen_xml", QWEN.format("true") + "\n", [CALL]),
     ("qwen_xml", "Let me see.\n\n" + QWEN.format("true"), [CALL]),
     ("qwen_xml", "<tool_call>\n<function=g>\n\n</function>\n</tool_call>", [Call("g", {})]),
+    ("qwen_xml", "\n".join([QWEN.format("true")] * 2), [CALL] * 2),
     ("glm", GLM.format("\n") * 2, [CALL] * 2),
     ("glm", "<tool_call>g\n</tool_call>", [Call("g", {})]),
     *(("harmony", f"{header}{BODY}<|call|>", [CALL]) for header, _, _ in HEADERS),
     ("harmony", f"{THOUGHT}{CHANNEL}<|message|>Wait.{NEXT}{TO}{CHANNEL} json{BODY}", [CALL]),
     ("harmony", f"{THOUGHT}{ANSWER}Write to=functions.f<|return|>", []),
+    ("harmony", f"<|channel|>final <|constrain|>json{BODY}<|return|>", []),
 ]
 GOLDEN = [(f, text, calls) for f in ("qwen_xml", "glm", "harmony") for calls, text in golden(f)]
 
@@ -50,6 +55,7 @@ def test_a_spelling_is_parsed_and_admitted(format, text, calls):
 
 
 @pytest.mark.vllm
+@needs_vocabularies
 @pytest.mark.parametrize(("format", "text", "calls"), SPELLINGS + GOLDEN)
 def test_a_call_arrives_through_vllms_parser(format, text, calls, parsers):
     wire = wire_format(format)
@@ -118,6 +124,7 @@ def test_a_blank_line_may_come_before_a_forced_call(row):
 
 
 @pytest.mark.vllm
+@needs_vocabularies
 @pytest.mark.parametrize("format", ["qwen_xml", "glm", "harmony"])
 def test_vllm_hands_on_every_string_that_our_tag_admits(format, parsers):
     wire = wire_format(format)
@@ -161,3 +168,21 @@ def test_vllm_hands_on_every_string_that_our_tag_admits(format, parsers):
                 ):
                     misread.append((turn, delta, got))
     assert not misread
+
+
+@pytest.mark.vllm
+@needs_vocabularies
+@pytest.mark.parametrize("format", FORMATS)
+def test_it_is_announced_where_a_marker_in_ordinary_tokens_loses_the_call(format, parsers):
+    wire = wire_format(format)
+    vocabulary = load_vocabulary(wire.vocabulary or "deepseek")
+    tokens = [t for letter in wire.render_turn(Reply([CALL])) for t in vocabulary.encode(letter)]
+
+    def is_lost(parser, delta):
+        got = parsers.receive(parser, vocabulary, TOOLS, tokens, delta).calls
+        return [Call(c["name"], json.loads(c["arguments"] or "{}")) for c in got] != [CALL]
+
+    said = set(wire.parser_faults.standing)
+    assert is_lost(wire.parser, 0) == (SPELT in said)
+    assert is_lost(wire.parser, 1) == bool(said & {SPELT, SPELT_IN_STREAM, LONG_DELTAS})
+    assert is_lost(f"tooldecode_{format}", 1) == (SPELT in said)

@@ -7,7 +7,7 @@ from tooldecode.formats.arguments import Read, read_elements
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.hermes import HERMES
 from tooldecode.formats.outline import UNLABELLED, Elements, Outline
-from tooldecode.formats.parser_faults import ParserFaults
+from tooldecode.formats.parser_faults import DOUBLES, SPELT_IN_STREAM, ParserFaults
 
 _MARKERS = tuple(
     f"<{slash}{name}>" for name in ("tool_call", "arg_key", "arg_value") for slash in ("", "/")
@@ -54,7 +54,12 @@ GLM = Glm(
     ),
     markers=_MARKERS,
     reserved=("<think>", "</think>", *_SPECIAL),
-    parser_faults=ParserFaults(retypes="always", from_text=True, changes_names=r"^\s|\s$"),
+    parser_faults=ParserFaults(
+        retypes="always",
+        from_text=True,
+        changes_names=r"^\s|\s$",
+        standing=(DOUBLES, SPELT_IN_STREAM),
+    ),
     eos="<|observation|>",  # after a call; an answer ends with the next turn's `<|user|>`
     vocabulary="glm",
     tokenizer=("zai-org/GLM-4.7-Flash", _MARKERS),

@@ -8,13 +8,14 @@ from tooldecode.base.types import BrokenCall, Call, Reply, Tool
 from tooldecode.formats.arguments import Read, decode_call, json_span
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import Header, Outline
-from tooldecode.formats.parser_faults import ParserFaults
+from tooldecode.formats.parser_faults import DOUBLES, SPELT, ParserFaults
 from tooldecode.formats.turn import Piece, cut_off
 from tooldecode.formats.typescript import declare_functions
 from tooldecode.formats.values import json_end
 
 _TO = " to=functions."
 _CHANNELS = tuple(f"<|channel|>{name}" for name in ("commentary", "analysis"))
+_FINAL = "<|channel|>final"
 _TYPES = tuple(f"{t}<|message|>" for t in (" <|constrain|>json", "<|constrain|>json", " json", ""))
 _EDGE = r"<\|(?:start|end|call|return)\|>"
 _HEADER = re.compile(
@@ -131,14 +132,15 @@ HARMONY = Harmony(
         think_end="<|end|>",
         prompt_opens_think=False,
         preamble="<|channel|>commentary<|message|>",
-        text_begin="<|channel|>final<|message|>",
+        text_begin=_FINAL + _TYPES[-1],
+        answers=tuple(_FINAL + end for end in _TYPES),
     ),
     markers=tuple(
         f"<|{name}|>"
         for name in ("start", "end", "channel", "constrain", "message", "call", "return")
     ),
     reserved=(),
-    parser_faults=ParserFaults(changes_names=r"\s"),
+    parser_faults=ParserFaults(changes_names=r"\s", standing=(DOUBLES, SPELT)),
     eos="<|return|>",
     vocabulary="harmony",
     prompt_note="Follows OpenAI's guide for flat schemas; its encoder differs on nested ones",

@@ -69,6 +69,7 @@ class Outline:
     # Set where reasoning, text and calls are messages of their own, with `separator` between.
     # This opens the text before a call. `call_end` is then a stop token, which a server drops.
     preamble: str = ""
+    answers: tuple[str, ...] = ()  # there, every way to write `text_begin`
 
     def escape(self, name: str) -> str:
         for plain, escaped in self.escapes:

@@ -8,6 +8,8 @@ LONG_DELTAS = (
     "Streamed in deltas of several tokens, as under speculation or load, a call loses the end of"
     " its arguments, or is lost whole. Do not stream."
 )
+SPELT = "A call is lost if the model spells its markers in ordinary tokens, which a tag allows."
+SPELT_IN_STREAM = SPELT.replace("A call", "A streamed call")
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ def _spans(wire: WireFormat, text: str) -> Iterator[Span]:
     frame = re.compile(any_of(frames))
     for value, start, end in wire.pieces(text):
         if isinstance(value, str):
+            if o.section_end and value == "\n" and text.startswith(o.section_begin, end):
+                continue  # between the sections of Qwen's calls
             yield start, end, "free text"
             yield from ((*found.span(), "markers") for found in frame.finditer(text, start, end))
         else:
@@ -47,7 +49,7 @@ def _spans(wire: WireFormat, text: str) -> Iterator[Span]:
 def _call_spans(wire: WireFormat, call: str) -> Iterator[Span]:
     o, e = wire.outline, re.escape
     ends = any_of([o.before_index, o.before_arguments, *wire.markers])
-    if not (head := re.match(rf"{e(o.before_name)}(.*?)(?={ends}|\Z)", call, re.DOTALL)):
+    if not (head := re.match(rf"{e(o.before_name)}(.*?)(?=\n?(?:{ends})|\Z)", call, re.DOTALL)):
         # A misspelt head still has its arguments labelled.
         head = re.search(rf"{e(wire.scanner.opener)}\s*([^<{{\s]*)", call)
     if head is None:
@@ -64,9 +66,10 @@ def _call_spans(wire: WireFormat, call: str) -> Iterator[Span]:
         return
     tags = o.elements
     label = r"\w*+" if tags.typed else ""
+    gap = f"(?:{e(tags.gap)})?"
     element = re.compile(
         rf"{e(tags.before_key)}(?P<key>.*?)(?:\Z|{e(tags.before_label)}(?P<label>{label})"
-        rf"(?:{e(tags.before_value)}(?P<value>.*?)(?:{e(tags.close)}|\Z))?)",
+        rf"(?:{gap}{e(tags.before_value)}(?P<value>.*?)(?:{e(tags.close)}|\Z))?)",
         re.DOTALL,
     )
     for found in element.finditer(call, start, end):

@@ -25,6 +25,7 @@ _PADDED = tuple(
     for tag in (f"<{a}/{b}parameter{c}>", f"<{a}parameter{c}=")
 )
 _WIDER = "A string is cut where it quotes a parameter's tag padded with tabs or several spaces."
+_NONE = "None, as Qwen 3.5's template writes null, arrives as a string where one is allowed."
 
 
 class QwenXml(WireFormat):
@@ -71,7 +72,7 @@ QWEN_XML = QwenXml(
     markers=(*_WRAPPER, "<function=", "</function>", "<parameter=", "</parameter>"),
     reserved=("</think>", *_SPECIAL, *_PADDED),
     parser_faults=ParserFaults(
-        retypes="always", from_text=True, changes_names=">", standing=(DOUBLES, _WIDER)
+        retypes="always", from_text=True, changes_names=">", standing=(DOUBLES, _WIDER, _NONE)
     ),
     eos="<|im_end|>",
     vocabulary="qwen",

@@ -87,7 +87,7 @@ def _messages(
     aside = parts.SequenceFormat(
         elements=[_one_of(o.think_begin, o.preamble), text, _one_of(o.think_end + o.separator)]
     )
-    answer = [_one_of(o.text_begin), text, _one_of("", wire.eos, o.think_end)]
+    answer = [_one_of(*o.answers), text, _one_of("", wire.eos, o.think_end)]
     last: list[parts.Format] = [] if required else [parts.SequenceFormat(elements=answer)]
     if content.grammar:
         last.append(parts.TagFormat(begin="", content=content, end=["", o.call_end]))
