@@ -79,11 +79,15 @@ def test_the_dummy_recites_its_call_whatever_comes_first(tmp_path):
         ("--model m", "go together"),
         ("--format hermes", "give --base-url"),
         ("--tag {}/free.json", "no other condition"),
+        ("--tag {}/tools.json", "tools.json, line 1: not a structural tag"),
+        ("--tools {}/tools.json", "Tool 'odd'"),
         ("--tools {}/none.json", "none.json"),
     ],
 )
 def test_bad_input_starts_no_server(flags, cause, tmp_path, capsys):
-    (tmp_path / "free.json").write_text("{}")
+    (tmp_path / "free.json").write_text('{"format": {}}')
+    odd = {"name": "odd", "parameters": {"properties": {"a": {"$ref": "#/nowhere"}}}}
+    (tmp_path / "tools.json").write_text(json.dumps([*TOOLS, odd]))
     assert main(["bench", "load", *flags.format(tmp_path).split()]) == 2
     assert cause in capsys.readouterr().err
 

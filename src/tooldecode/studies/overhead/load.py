@@ -16,7 +16,7 @@ import psutil
 from tqdm.auto import tqdm
 
 from tooldecode.base.errors import InputError
-from tooldecode.base.files import read_text
+from tooldecode.base.files import bad_line, read_records
 from tooldecode.base.tools import name_of, parameters_of
 from tooldecode.base.types import CONDITIONS, Call, Json, Message, Tool
 from tooldecode.engines.client import ChatClient, RequestFailed, run_async
@@ -88,13 +88,20 @@ def load_plan(
     """By default the first 40 of GitHub's tools, warm and cold."""
     if rounds is not None and rounds < 2:
         raise InputError("An interval needs at least 2 rounds.")
-    tags = {path.name.partition(".json")[0]: read_text(path).strip() for path in tag_files}
+    tags = {path.name.partition(".json")[0]: _read_tag(path) for path in tag_files}
     if len(tags.keys() - {*CONDITIONS, "plug-in"}) < len(tag_files):
         raise InputError("A tag is known by its file's name, which no other condition may have.")
     caches = [cache] if cache else CONCURRENCY
     levels = {each: sorted(set(concurrency or CONCURRENCY[each])) for each in caches}
     declared = server_tools("github")[:40] if tools is None else load_tools(tools)
     return Plan(declared, levels, rounds or ROUNDS, max_tokens, tags, inf if rounds else SECONDS)
+
+
+def _read_tag(path: Path) -> str:
+    line, tag = next(read_records(path))
+    if not isinstance(tag, dict) or "format" not in tag:
+        raise bad_line(path, line, "not a structural tag, which is an object with a `format`")
+    return json.dumps(tag, ensure_ascii=False, separators=(",", ":"))
 
 
 @dataclass(frozen=True)

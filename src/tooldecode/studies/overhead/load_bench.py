@@ -46,6 +46,7 @@ def bench_load(
         return _bench(plan, engine, plug_in_url, short_name(engine.target.model), where)
     profile = load_profile("cpu-vllm")
     format = profile.formats[0]
+    tag_text("custom", format, {"tools": plan.tools})  # a refusal comes before any server starts
     reply = wire_format(format).render([plan.call])
     with dummy_servers(profile, plan.messages(), reply) as (model, (plain, plugged)):
         settings = EndpointSettings(base_url=plain.url)
