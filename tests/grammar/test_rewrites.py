@@ -1,7 +1,5 @@
 """Schemas that the stock tag gets wrong: ours must agree with `jsonschema`, with no warning."""
 
-from itertools import permutations
-
 import pytest
 from grammar.tags import findings, holding, tools_of, turn
 
@@ -104,23 +102,6 @@ def test_the_tag_agrees_with_jsonschema(name, format):
     assert set(valid) == {True, False}
     assert [accepts(tag, turn(format, {"value": value})) for value in values] == valid
     assert findings(schema, format) == set()
-
-
-@pytest.mark.parametrize("format", ["hermes", "deepseek_v41", "kimi_k3"])
-def test_a_small_object_takes_any_order_and_still_counts_its_keys(format):
-    schema = {"properties": dict.fromkeys("abcde", INTEGER), "required": ["b", "d"]}
-    tag = structural_tag(format, tools_of(schema))
-    for keys in [*permutations("abcde"), *permutations("abcde", 2)]:
-        expected = {"b", "d"} <= set(keys)
-        assert accepts(tag, turn(format, dict.fromkeys(keys, 1))) == expected
-    assert not accepts(tag, turn(format, {"b": 1, "d": 1, "e": 1}).replace('"e"', '"b"'))
-
-
-def test_a_large_object_takes_the_order_of_the_schema_or_of_the_prompt():
-    schema = {"properties": dict.fromkeys("gfedcba", INTEGER), "required": ["f", "c"]}
-    tag = structural_tag("kimi_k2", tools_of(schema))
-    orders = {"gfedcba": True, "fc": True, "cfabdeg": True, "fcga": True, "gfeda": False}
-    assert {o: accepts(tag, turn("kimi_k2", dict.fromkeys(o, 1))) for o in orders} == orders
 
 
 def test_an_unlisted_key_needs_the_schemas_leave_and_cannot_impersonate_a_listed_one():

@@ -1,14 +1,18 @@
 """The shape of a turn under our tag, and its options."""
 
-import pytest
-from grammar.tags import holding, rows_of, tools_of, turn
+from copy import deepcopy
 
-from tooldecode import Call, structural_tag, wire_format
+import pytest
+from grammar.tags import findings, holding, rows_of, tools_of, turn
+
+from tooldecode import Call, stock_tag, structural_tag, wire_format
 from tooldecode.base.errors import InputError
 from tooldecode.base.types import Reply
 from tooldecode.formats import FORMATS
+from tooldecode.grammar.calls import Calls
 from tooldecode.grammar.check import accepts
 from tooldecode.grammar.conditions import tag_for
+from tooldecode.studies.overhead.samples import server_tools
 
 TOOLS = tools_of(holding({"type": "string"})) + tools_of(holding({"type": "integer"}), "g")
 F, G = Call("f", {"value": "x"}), Call("g", {"value": 1})
@@ -153,3 +157,35 @@ def test_each_condition_refuses_more_than_the_one_before():
     own = tag_for("custom", "kimi_k2", request)
     sent = {"structured_outputs": {"structural_tag": own.model_dump_json()}}
     assert tag_for("as-served", "kimi_k2", sent) == own
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in rows_of("field-cases.jsonl") if row["type"] == "tag"]
+)
+def test_field_cases(row):
+    tag = structural_tag(row["format"], row["tools"], **row["options"])
+    assert accepts(tag, row["text"]) == row["expect"].startswith("accept")
+
+
+def test_a_tool_set_is_written_once_and_again_when_it_changes(monkeypatch):
+    tools = tools_of(holding({"enum": [1, "only here"]}))
+    first = structural_tag("hermes", tools)
+    with monkeypatch.context() as patched:
+        patched.delattr(Calls, "text")
+        assert structural_tag("hermes", deepcopy(tools)) == first
+    tools[0]["function"]["parameters"]["properties"]["value"]["enum"][0] = True  # equals 1
+    assert accepts(structural_tag("hermes", tools), turn("hermes", {"value": True}))
+
+
+@pytest.mark.parametrize("format", ["kimi_k2", "deepseek_v4", "hermes"])
+def test_the_tag_for_real_tools_is_at_most_twice_the_stock_tags_size(format):
+    tools = server_tools("github")[:40]
+    ours, stock = (len(tag(format, tools).model_dump_json()) for tag in (structural_tag, stock_tag))
+    assert ours <= 2 * stock
+
+
+def test_a_large_grammar_is_reported_as_slow():
+    def schema(width):
+        return {"properties": {f"k{n}": {"const": f"{n}" * 40} for n in range(width)}}
+
+    assert ("parameters", "slow") in findings(schema(1000)) - findings(schema(100))
