@@ -28,7 +28,7 @@ class WireFormat(ABC):
     vocabulary: str | None  # the real vocabulary that has these markers, if one is known
     prompt_note: str  # how far `declare` and `results` have been verified
     # What vLLM's parsers delete or act on inside a string, beside the markers.
-    reserved: tuple[str, ...] = ("<think>", "</think>")
+    reserved: tuple[str, ...] = ("<think>",)
     parser_faults: ParserFaults = ParserFaults()  # noqa: RUF009
     aliases: tuple[str, ...] = ()  # vLLM's names for its parser, where they are not `name`
     builtin: str = ""  # XGrammar's name for its tag

@@ -7,7 +7,7 @@ from tooldecode.base.types import BrokenCall, Call, Tool
 from tooldecode.formats.arguments import Read, decode_call, json_span
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import Outline
-from tooldecode.formats.parser_faults import ParserFaults
+from tooldecode.formats.parser_faults import DOUBLES, THINK, ParserFaults
 from tooldecode.formats.values import dumps, loads
 
 _HEAD = re.compile(r'\s*+\{\s*+"name"\s*+:\s*+"([^"\\]++)"\s*+,\s*+"arguments"\s*+:\s*+')
@@ -61,7 +61,7 @@ HERMES = Hermes(
         prompt_opens_think=False,
     ),
     markers=("<tool_call>", "</tool_call>"),
-    parser_faults=ParserFaults(changes_names=r'["\\]'),
+    parser_faults=ParserFaults(changes_names=r'["\\]', standing=(DOUBLES, THINK)),
     eos="<|im_end|>",
     vocabulary=None,
     prompt_note="Unverified: follows Qwen's chat template; other models differ",

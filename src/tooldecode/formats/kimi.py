@@ -8,7 +8,7 @@ from tooldecode.base.types import BrokenCall, Call, Json, Tool
 from tooldecode.formats.arguments import Read, decode_call, json_span, read_elements, read_head
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import JSON_TYPES, Elements, Outline
-from tooldecode.formats.parser_faults import DOUBLES, SPELT_IN_STREAM, ParserFaults
+from tooldecode.formats.parser_faults import DOUBLES, SPELT_IN_STREAM, THINK, ParserFaults
 from tooldecode.formats.typescript import declare_namespace, required_first
 
 # vLLM deletes the tokenizer's special tokens from a string, even where ordinary tokens spell them.
@@ -110,9 +110,9 @@ KIMI_K2 = KimiK2(
         "<|tool_call_argument_begin|>",
         "<|tool_call_end|>",
     ),
-    reserved=("</think>", *_K2_SPECIAL),
+    reserved=_K2_SPECIAL,
     parser_faults=ParserFaults(
-        retypes="unstreamed", changes_names=r":|^\s|\s$", standing=(DOUBLES, SPELT_IN_STREAM)
+        retypes="unstreamed", changes_names=r":|^\s|\s$", standing=(DOUBLES, SPELT_IN_STREAM, THINK)
     ),
     eos="<|im_end|>",
     vocabulary="kimi",

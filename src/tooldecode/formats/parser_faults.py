@@ -8,6 +8,7 @@ LONG_DELTAS = (
     "Streamed in deltas of several tokens, as under speculation or load, a call loses the end of"
     " its arguments, or is lost whole. Do not stream."
 )
+THINK = "With a reasoning parser, a reply that is not streamed loses </think> from its strings."
 SPELT = "A call is lost if the model spells its markers in ordinary tokens, which a tag allows."
 SPELT_IN_STREAM = SPELT.replace("A call", "A streamed call")
 

@@ -40,6 +40,7 @@ class Rules:
         self.ways: list[list[Way]] = []
         self.gaps: dict[Rule, list[Gap]] = defaultdict(list)
         self.ahead: dict[Rule, Way] = {}
+        self.sieves: set[Way] = set()  # look-aheads that are only there to keep tokens out
         self.repeats: dict[Rule, tuple[Symbol, int]] = {}  # chains that EBNF has a short form for
         self._known: dict[Hashable, Rule] = {}
         self._pending: list[tuple[Rule, Callable[[], Iterable[Way]]]] = []

@@ -6,9 +6,9 @@ all but a few `telling` characters, and in pieces they scan the vocabulary once 
 
 from functools import cache
 
-from tooldecode.compiler.ebnf.rules import QUIET, Rule, Rules, Star, Way
+from tooldecode.compiler.ebnf.rules import QUIET, Rule, Rules, Way
 from tooldecode.compiler.ebnf.spelling import Spelling
-from tooldecode.compiler.regular.charset import ASCII, LETTERS, CharSet
+from tooldecode.compiler.regular.charset import ASCII, CharSet
 
 
 class Spread:
@@ -28,29 +28,33 @@ class Spread:
         broad = self.rules.add(*((part,) for part in parts))
         return self.rules.add((broad,), (self._among(self._letters, absent),))
 
-    def _piece(self, chars: CharSet | str, ahead: Way = ()) -> Rule:
+    def _piece(self, chars: CharSet, ahead: Way = ()) -> Rule:
         return self.rules.shared((chars, self.following), ahead=ahead)
 
     def _among(self, letters: str, absent: str) -> Rule:
-        """A tree of halves, so that all letters but one take only a few rules to name."""
+        """A tree of halves, so that all letters but one take only a few rules to name.
+
+        A whole half is one piece if its mask is quick to prepare: XGrammar walks the stop token
+        through a string at every step, and pays for each piece on the way.
+        """
         absent = "".join(letter for letter in absent if letter in letters)
         if (letters, absent) not in self._known:
             half = len(letters) // 2
             if letters == absent:
                 rule = self.rules.never
-            elif half:
+            elif half and (absent or not self.letter_ahead):
                 halves = letters[:half], letters[half:]
                 rule = self.rules.add(*((self._among(some, absent),) for some in halves))
             else:
-                rule = self._piece(letters, self.letter_ahead)
+                rule = self._piece(CharSet.of(letters), self.letter_ahead)
             self._known[letters, absent] = rule
         return self._known[letters, absent]
 
 
 def single_characters(rules: Rules, spelling: Spelling) -> Spread:
     """For text that begins like a marker. Its masks omit longer tokens, but for ends like `|>`."""
-    ahead = Star(spelling.inner - LETTERS), spelling.closers
-    return Spread(rules, spelling.inner, rules.empty, QUIET, ahead)
+    rules.sieves.add((spelling.closers,))
+    return Spread(rules, spelling.inner, rules.empty, QUIET, (spelling.closers,))
 
 
 def _listed(chars: CharSet) -> str:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import count, product
 from string import ascii_letters
 
-from tooldecode.compiler.ebnf.rules import Rule, Rules, Star, Symbol, Way
+from tooldecode.compiler.ebnf.rules import QUIET, Rule, Rules, Star, Symbol, Way
 from tooldecode.compiler.regular.charset import CharSet
 
 _MAX_NESTING = 30
@@ -105,7 +105,9 @@ class _Text:
     def _ahead(self, rule: Rule) -> str:
         ahead = self.rules.ahead.get(rule, ())
         # With one caller, XGrammar trusts a look-ahead to be exact, and would admit what fits it.
-        if not ahead or (len(ahead) > 1 and self.uses[rule] == 1):
+        if self.uses[rule] == 1:
+            ahead = QUIET if ahead in self.rules.sieves else ahead * (len(ahead) == 1)
+        if not ahead:
             return ""
         return f"(={''.join(_terminal(s) for s in ahead if not isinstance(s, int))})"
 
