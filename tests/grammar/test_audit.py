@@ -52,6 +52,12 @@ def test_what_the_tag_gives_up_on_is_named(schema, finding):
     assert findings(schema) == {finding}
 
 
+@pytest.mark.parametrize("spell", [int, "value_{}".format])
+def test_a_long_enum_is_slow_and_a_list_of_time_zones_is_not(spell):
+    assert ("enum", "slow") in findings({"enum": list(map(spell, range(10_000)))})
+    assert not findings({"enum": list(map(spell, range(600)))})
+
+
 def test_a_leak_that_no_call_can_reach_is_not_reported():
     assert audit("kimi_k2", tools_of(FINE | {"$defs": {"unused": UNIQUE}})) == []
 

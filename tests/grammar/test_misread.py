@@ -127,3 +127,22 @@ def test_a_wire_without_types_cannot_tell_a_string_from_its_number(format):
     assert finding.change == '"2" arrives as 2' and finding.example.arguments == {"value": "2"}
     referring = tools_of(holding({"$ref": "#/$defs/n"}) | {"$defs": {"n": INTEGER}})
     assert misread(format, referring) and not misread(format, referring, plug_in=True)
+
+
+@pytest.mark.parametrize("format", ["qwen_xml", "glm"])
+@pytest.mark.parametrize(
+    "schema", [{"type": ["string", "array"]}, {"anyOf": [STRING, INTEGER | {"minimum": 1}]}]
+)
+def test_a_string_that_a_wire_without_types_cannot_hold_is_named_and_shown(format, schema):
+    tools = tools_of(holding(schema))
+    (finding,) = (f for f in audit(format, tools) if f.effect == "blocks")
+    assert finding.path == "$.properties.value"
+    assert isinstance(finding.example.arguments["value"], str)
+    assert not accepts(structural_tag(format, tools), turn(format, finding.example.arguments))
+
+
+def test_a_repeated_optional_argument_is_no_finding_under_the_plug_in():
+    tools = tools_of({"type": "object", "properties": dict.fromkeys("abcdef", STRING)})
+    (finding,) = misread("deepseek_v4", tools)
+    assert finding.harm == "low" and "'a'" in finding.detail
+    assert not misread("deepseek_v4", tools, plug_in=True) + misread("kimi_k2", tools)

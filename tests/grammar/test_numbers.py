@@ -51,3 +51,7 @@ def test_a_tiny_step_refuses_no_multiple(value):
 def test_a_long_integer_passes_beside_an_excluded_value():
     schema = {"type": "number", "not": {"const": 0}}
     assert admits(schema, 2**63 + 1) and not admits(schema, 0) and not findings(schema)
+
+
+def test_a_listed_small_number_passes_as_each_vendor_writes_it():
+    assert all(admits({"enum": [3e-5]}, 3e-5, format) for format in ("deepseek_v4", "hermes"))

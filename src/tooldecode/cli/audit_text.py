@@ -11,7 +11,7 @@ from tooldecode.formats import wire_format
 from tooldecode.grammar.audit import Finding, standing
 from tooldecode.grammar.causes import Cause, tools_in
 
-_WIDTH, _CAUSES_SHOWN, _FAILURES_SHOWN = 120, 8, 10
+_WIDTH, _CAUSES_SHOWN, _FAILURES_SHOWN = 120, 10, 10
 _VERDICTS = {"leaks": "admitted, but invalid", "blocks": "valid, but refused", "misread": "misread"}
 
 
@@ -22,10 +22,12 @@ def summary(format: str, tools: list[Tool], causes: list[Cause], plug_in: bool) 
         shown, counts = cause.shown, (tools_in(some) or "-" for some in (cause.stock, cause.ours))
         why = f"{', '.join(cause.keywords)}: {shown.detail}"
         lines.append(_row(f"{shown.harm:7}{shown.effect}", *counts, why))
-        lines.append(_row("", "", "", f"  {shown.tool}: {_example(shown) or shown.path}"))
+        example = _example(shown) or shown.path.removeprefix("$").removeprefix(".properties.")
+        lines.append(_row("", "", "", "  " + ": ".join(filter(None, (shown.tool, example)))))
         lines += [_row("", "", "", f"  {shown.suggestion}")] * bool(cause.ours)
-    if len(causes) > _CAUSES_SHOWN:
-        lines.append(f"And {len(causes) - _CAUSES_SHOWN} lesser cause(s), which --all lists.")
+    if rest := causes[_CAUSES_SHOWN:]:
+        ours_too = f"{sum(bool(cause.ours) for cause in rest)} of them ours"
+        lines.append(f"And {len(rest)} lesser cause(s), {ours_too}: see --all, or --all --stock.")
     stock, ours = standing(format, stock=True), standing(format, plug_in=plug_in)
     both = [note for note in stock if note in ours]
     for title, notes in ("the stock tag", [n for n in stock if n not in both]), ("both", both):
@@ -62,7 +64,7 @@ def _costs(format: str, tools: list[Tool]) -> list[str]:
 def _row(label: str, *cells: object) -> str:
     stock, ours, *rest = cells
     line = f"{label:14}{stock:>7}{ours:>8}  {''.join(map(str, rest))}".rstrip()
-    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 3]}..."
+    return textwrap.fill(line, _WIDTH, subsequent_indent=" " * 35, max_lines=2, placeholder=" ...")
 
 
 def _example(finding: Finding) -> str:
@@ -70,6 +72,8 @@ def _example(finding: Finding) -> str:
     if not finding.example:
         return finding.change
     arguments = finding.example.arguments
+    if (finding.path, finding.keyword, finding.effect) == ("$", "properties", "blocks"):
+        return f"{_VERDICTS['blocks']}: {', then '.join(arguments)}"
     blamed = {
         k: v for k, v in arguments.items() if f"{finding.path}.".startswith(f"$.properties.{k}.")
     }

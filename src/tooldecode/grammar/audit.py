@@ -8,7 +8,7 @@ from itertools import count
 from tooldecode.base.schemas import violations
 from tooldecode.base.tools import name_of, normalise_tools, parameters_of
 from tooldecode.base.types import Call, Tool
-from tooldecode.compiler.schema.gaps import Effect, Gap, Harm
+from tooldecode.compiler.schema.gaps import NO_TYPES, Effect, Gap, Harm
 from tooldecode.compiler.schema.nodes import Document
 from tooldecode.formats import wire_format
 from tooldecode.formats.base import WireFormat
@@ -83,28 +83,36 @@ def audit_tool(
     """One tool's findings. `wanted` says for which of them to search for an example."""
     gaps = ours = tool_grammar(wire, tool).gaps
     if stock:
-        gaps = _stock_gaps(wire, tool)
+        listed = [gap for gap in ours if (gap.keyword, gap.effect) == ("enum", "slow")]
+        gaps = _stock_gaps(wire, tool) + listed  # a long list is as slow in any tag
     elif plug_in:
         gaps = [gap for gap in ours if gap.effect != "misread"]
     shared = _distinct(ours)
     for place, gap in _distinct([*gaps, *misreads(wire, tool, plug_in and not stock)]).items():
-        suggestion = _SUGGESTIONS.get(gap.keyword, "Simplify it, or check it in the tool.")
-        if isinstance(gap, Misread):
-            fallback = "State one plain type" + ", or serve with the plug-in" * (not plug_in)
-            suggestion = _MISREAD_SUGGESTIONS.get(gap.keyword, f"{fallback}.")
-        elif gap.effect == "misread":
-            suggestion = "Serve with the plug-in, or do not stream."
-        elif place not in shared:
-            suggestion = "Serve our tag in place of the stock tag."
-        elif gap.effect == "slow":
-            suggestion = "Shorten or split it, or check it in the tool."
-        harm = "low" if gap.effect == "slow" else gap.harm
+        suggestion = "Serve our tag in place of the stock tag."
+        if place in shared or isinstance(gap, Misread):
+            suggestion = _suggestion(gap, plug_in)
         change = gap.change if isinstance(gap, Misread) else ""
-        finding = Finding(name_of(tool), *place, gap.detail, suggestion, None, harm, change)
+        finding = Finding(name_of(tool), *place, gap.detail, suggestion, None, gap.harm, change)
         # Neither time nor a repeated argument can be shown in a `Call`.
         if (gap.effect in ("leaks", "blocks") or isinstance(gap, Misread)) and wanted(finding):
             finding = replace(finding, example=_example(wire, tool, gap, stock))
         yield finding
+
+
+def _suggestion(gap: Gap, plug_in: bool) -> str:
+    if NO_TYPES in gap.detail:
+        return "State one plain type."
+    if isinstance(gap, Misread):
+        return _MISREAD_SUGGESTIONS.get(gap.keyword, "State one plain type, or use the plug-in.")
+    if gap.effect == "misread":
+        return "Serve with the plug-in, or do not stream."
+    if gap.effect == "slow":
+        spared = gap.keyword == "parameters" and not plug_in
+        return (
+            "Shorten or split it" + ", or use the plug-in, which parses a tag once" * spared + "."
+        )
+    return _SUGGESTIONS.get(gap.keyword, "Simplify it, or check it in the tool.")
 
 
 def standing(format: str, stock: bool = False, plug_in: bool = False) -> list[str]:

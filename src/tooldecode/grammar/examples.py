@@ -28,6 +28,7 @@ TagOf = Callable[[str, list[Tool]], xgr.StructuralTag]
 
 _TRIES = 150
 _PLAIN = ("a", "a\nb", 1, 1.0000001)  # values to prefer in an example, the first most
+_LOOKALIKES = ("2", "0", "-7", "0.5", "100000", "true", "[]")
 
 
 def find_example(wire: WireFormat, tool: Tool, gap: Gap, tag_of: TagOf) -> Call | None:
@@ -90,6 +91,9 @@ def _changed(schema: Json, gap: Gap, failing: bool) -> Json:
             node.schema.pop(gap.keyword, None)
             if gap.effect == "blocks" and gap.keyword in ("items", "additionalProperties"):
                 node.schema[gap.keyword] = {}
+                node.schema.pop("patternProperties", None)
+            if gap.effect == "blocks" and gap.keyword == "type":
+                node.schema.clear()
             if failing:
                 node.schema.setdefault("allOf", []).append({"not": whole})
     return document.root.schema
@@ -123,8 +127,8 @@ def _altered(wire: WireFormat, name: str, schema: Json, gap: Gap) -> Iterator[Js
     """Valid arguments, with the one at fault padded, or changed as chance seldom does."""
     for arguments in _candidates(wire, name, schema):
         for key, value in arguments.items():
-            if gap.path == f"$.properties.{key}":
-                values = [f" {value}"] * isinstance(value, str) + list(_PLAIN)
+            if f"{gap.path}.".startswith(f"$.properties.{key}."):
+                values = [f" {value}"] * isinstance(value, str) + [*_PLAIN, *_LOOKALIKES]
                 yield from (arguments | {key: other} for other in values)
 
 
@@ -148,6 +152,8 @@ def _simpler(value: Any) -> Iterator[Any]:
     if isinstance(value, dict):
         for key in value:
             yield {k: v for k, v in value.items() if k != key}
+            if not key.isidentifier() and "a" not in value:
+                yield {"a" if k == key else k: v for k, v in value.items()}
             yield from (value | {key: inner} for inner in _simpler(value[key]))
     elif isinstance(value, list):
         for at, item in enumerate(value):

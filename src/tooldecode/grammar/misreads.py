@@ -12,7 +12,7 @@ from tooldecode.base.types import Call, Json, Tool
 from tooldecode.compiler.regular.automata import Irregular
 from tooldecode.compiler.regular.patterns import pattern_automaton
 from tooldecode.compiler.schema.analysis import Analysis
-from tooldecode.compiler.schema.gaps import Gap, Harm
+from tooldecode.compiler.schema.gaps import NO_TYPES, Gap, Harm
 from tooldecode.compiler.schema.nodes import TYPES, Document, Node, Term
 from tooldecode.compiler.schema.shapes import Array, Object, Shape, Text
 from tooldecode.formats.base import WireFormat
@@ -163,7 +163,7 @@ class _Walk:
                 harm = "low" if received is None else "medium"
                 what = "null" if received is None else "a number or other JSON"
                 why = f"a string that reads as {what} arrives as that"
-                why += ": the wire has no types" * self.faults.from_text
+                why += f": {NO_TYPES}" * self.faults.from_text
             else:
                 keyword = "prefixItems" if leading else _unseen(schema, value)
                 keyword = keyword if node else "additionalProperties"

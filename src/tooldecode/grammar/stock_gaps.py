@@ -37,6 +37,14 @@ _OF_TYPE = {
         *("minProperties", "maxProperties", "dependencies", "dependentRequired"),
     ),
 }
+_SIGNS = {
+    "object": ("properties", "additionalProperties", "unevaluatedProperties"),
+    "array": ("items", "prefixItems", "unevaluatedItems"),
+}
+# Beside these alone, an array or an object gets the converter's shared rule, which is open.
+_BARE = {"type", "title", "description", "default", "examples", "deprecated", "readOnly"}
+_BARE |= {"writeOnly", "$comment", "$schema"}
+_OWN_VALUE = re.compile(r"\.(properties\.[^.]+|items|additionalProperties)$")
 _TYPED = {keyword for keywords in _OF_TYPE.values() for keyword in keywords}
 _ENFORCED = {"type", "items", "prefixItems", "minItems", "maxItems", "properties", *_BOUNDS}
 _ENFORCED |= {"required", "additionalProperties", "maxProperties", "pattern", *_LENGTHS}
@@ -87,7 +95,7 @@ def stock_gaps(wire: WireFormat, document: Document) -> list[Gap]:
     for node, argument in visits:
         if not isinstance(node.schema, dict):
             continue
-        if node.schema.get("nullable") is True and "null" not in _types(node.schema):
+        if node.schema.get("nullable") is True and not _takes_null(node):
             gaps.append(Gap(node.path, "nullable", "blocks", "null is refused", "high"))
         raw = argument and wire.outline.elements is not None
         if wire.name == "kimi_k3" and node is document.root:
@@ -142,6 +150,25 @@ def _types(schema: Json) -> list[str]:
     return declared if isinstance(declared, list) else [declared]
 
 
+def _types_read(schema: Json) -> list[str]:
+    """Where no type is given, the converter infers one."""
+    inferred = (name for name, signs in _SIGNS.items() if schema.keys() & signs)
+    return _types(schema) or list(inferred)[:1]
+
+
+def _takes_null(node: Node, depth: int = 8) -> bool:
+    schema = node.schema
+    if not (isinstance(schema, dict) and depth):
+        return schema is True
+    first = next((keyword for keyword in DOMINANT if keyword in schema), None)
+    if first is None:
+        return "null" in (_types_read(schema) or ["null"])
+    if first in ("const", "enum"):
+        return None in (schema[first] if first == "enum" else [schema[first]])
+    inner = [node.target()] if first == "$ref" else node.children([first])
+    return any(_takes_null(branch, depth - 1) for branch in inner)
+
+
 def _follows(node: Node) -> bool:
     """The converter knows only pointers, and starts each from the root, whatever `$id` says."""
     reference = node.schema["$ref"]
@@ -194,11 +221,10 @@ def _gaps(wire: WireFormat, node: Node, raw: bool) -> Iterator[Gap]:
     if first := next((keyword for keyword in DOMINANT if keyword in schema), None):
         yield from _beside(node, first, [keyword for keyword in keywords if keyword != first])
         return
-    types = _types(schema)
-    if not types and schema.keys() & {"properties", "additionalProperties"}:
-        types = ["object"]
-    elif not types and schema.keys() & {"items", "prefixItems"}:
-        types = ["array"]
+    types = _types_read(schema)
+    # In a branch or a definition, the type may have been given further out.
+    if types and "type" not in schema and _OWN_VALUE.search(path):
+        yield Gap(path, "type", "blocks", f"without a type, only an {types[0]} is admitted", "low")
     for keyword in keywords:
         if keyword in _TYPED and not types:
             yield Gap(path, keyword, "leaks", "it is ignored where no type is given")
@@ -213,20 +239,24 @@ def _gaps(wire: WireFormat, node: Node, raw: bool) -> Iterator[Gap]:
 def _closed(wire: WireFormat, node: Node, types: list[str], raw: bool) -> Iterator[Gap]:
     """The converter takes silence about further items or keys for a ban, but in a bare `type`."""
     schema, path, is_root = node.schema, node.path, node is node.document.root
+    k3_argument = raw and wire.name == "kimi_k3"  # vLLM copies the definitions into it
+    defined = k3_argument and node.document.root.schema.keys() & {"$defs", "definitions"}
+    bare = schema.keys() <= _BARE and not defined
     if "array" in types and not schema.keys() & {"items", "unevaluatedItems"}:
-        leading = len(schema.get("prefixItems", ()))
-        bare = not (schema.keys() & _OF_TYPE["array"] or (raw and wire.name != "kimi_k3"))
+        leading, is_open = len(schema.get("prefixItems", ())), bare and (k3_argument or not raw)
         if leading and leading < schema.get("maxItems", inf):
             yield Gap(path, "items", "blocks", "without items, none may follow the prefixItems")
-        elif not (leading or bare) and schema.get("maxItems") != 0:
+        elif not (leading or is_open) and schema.get("maxItems") != 0:
             why = "without items, only an empty array is admitted"
             yield Gap(path, "items", "blocks", why, "high")
     if "object" not in types:
         return
     further = schema.get("additionalProperties", schema.get("unevaluatedProperties"))
     listed = schema.get("properties", {})
+    if further is None and schema.get("patternProperties") and not listed:
+        why = "without additionalProperties, only keys that match a pattern are admitted"
+        yield Gap(path, "additionalProperties", "blocks", why, "low")
     if further is None and not schema.keys() & {"patternProperties", "propertyNames"}:
-        bare = not schema.keys() & _OF_TYPE["object"]
         needed = isinstance(names := schema.get("required"), list) and set(names) - set(listed)
         if needed or not (bare or listed or is_root):
             why = "without additionalProperties, only keys that are listed are admitted"
@@ -279,7 +309,7 @@ def _why_not_enforced(schema: Json, keyword: str, types: list[str], raw: bool) -
         broken = lengths[0] < value if keyword == "minLength" else lengths[1] > value
         return "it is ignored beside a pattern or a format" * broken
     if keyword in _LENGTHS:
-        swallows = "the string can run past its closing tag, so later arguments go unchecked"
+        swallows = "the string can run past its closing tag, and later arguments go unchecked"
         return swallows if raw else _TABS
     shadowed = schema.get("format") in _FORMAT_LENGTHS
     if keyword == "pattern" and (shadowed or re.search(r"\(\?[=!<]|\\[bB1-9]", value)):
@@ -295,6 +325,8 @@ def _why_not_enforced(schema: Json, keyword: str, types: list[str], raw: bool) -
         return "a name that is not among the properties is not required" * bool(unlisted)
     if keyword == "additionalProperties" and value is not False and schema.get("properties"):
         return _AGAIN
+    if keyword == "multipleOf" and "number" not in types and 1 % value == 0:
+        return ""
     if keyword == "multipleOf" and "number" not in types and value in range(1, 1025):
         bounds = [schema[key] for key in _BOUNDS if key in schema]
         if not bounds or (

@@ -9,7 +9,7 @@ from tooldecode.compiler.ebnf.rules import Rule, Rules, Way
 from tooldecode.compiler.ebnf.spelling import Spelling
 from tooldecode.compiler.ebnf.strings import string_rule
 from tooldecode.compiler.ebnf.values import Values
-from tooldecode.compiler.schema.gaps import Gap
+from tooldecode.compiler.schema.gaps import NO_TYPES, Gap
 from tooldecode.compiler.schema.scalars import admits_text
 from tooldecode.compiler.schema.shapes import (
     ANYTHING,
@@ -28,6 +28,7 @@ from tooldecode.formats.outline import Elements
 _TYPE_NAMES = {Null: "null", Boolean: "boolean", Number: "number", Array: "array", Object: "object"}
 _ATTRIBUTE = '^[^"<>&\\x00-\\x1f]+$'  # a key that needs no escaping between an element's quotes
 _BARE = "^[^\\s<>]+( [^\\s<>]+)*$"  # a key without quotes, which a parser trims
+_TWICE = "an optional argument, such as {!r}, can come twice, which breaks a stream's JSON"
 
 # Raw strings that vLLM would read as another type: by Python's `float`, or by `json.loads`.
 _NUMERAL = r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d[\d_]*)?"
@@ -55,8 +56,8 @@ def _elements(values: Values, shape: Object, element: Elements) -> Rule:
         if not fits or any(stem in written for stem in values.stems):
             why = f"{values.wire.name} cannot write the key {name!r}"
             gaps += shape.gaps_in("properties", "blocks", why)
-        elif cases := values.analysis.cases(terms):
-            members[name] = rules.add((written + element.before_label, value(cases)))
+        elif values.analysis.cases(terms):
+            members[name] = rules.add((written + element.before_label, value(terms)))
     attribute = Spelling(element.before_label, values.stems, quoted=False)
     plain = _ATTRIBUTE if element.typed else _BARE
     safe = (Pattern(plain, plain),)
@@ -64,17 +65,17 @@ def _elements(values: Values, shape: Object, element: Elements) -> Rule:
         *(
             (
                 string_rule(rules, replace(key, patterns=key.patterns + safe), attribute),
-                value(values.analysis.cases(terms)),
+                value(terms),
             )
             for key, terms in keys.unnamed
         )
     )
     twice = []
     if values.wire.parser_faults.retypes == "always":  # it has sent the first value by then
-        why = "an optional argument can be written twice, which breaks the JSON of a stream"
-        twice.append(Gap("$", "properties", "misread", why, "low"))
-    if keys.unnamed and shape.most > 1:
-        gaps += [replace(gap, keyword="additionalProperties") for gap in twice]
+        key = next((key for key in members if key not in shape.required), "")
+        twice.append(Gap("$", "properties", "misread", _TWICE.format(key), "low"))
+    if twice and keys.unnamed and shape.most > 1:
+        gaps.append(Gap("$", "additionalProperties", "misread", _TWICE.format("extra"), "low"))
     begin = _after_gap(rules, element, element.before_key)
     end = _after_gap(rules, element, outline.call_end)
     # Encoders differ on the blank line in a call without arguments.
@@ -88,13 +89,13 @@ def _after_gap(rules: Rules, element: Elements, marker: str) -> Rule:
     return rules.shared((marker,), (element.gap + marker,))
 
 
-def _labelled(values: Values, element: Elements, cases: list[Shape]) -> Rule:
+def _labelled(values: Values, element: Elements, terms: Terms) -> Rule:
     """An element from its label on: a string raw, and any other value as JSON."""
     rules, close = values.rules, element.close + element.after
     raw = Spelling(close, values.stems, quoted=False)
     by_label: dict[str, list[Shape]] = {}
     ways: list[Way] = []
-    for case in cases:
+    for case in values.analysis.cases(terms):
         if isinstance(case, Text):
             text = rules.noting(string_rule(rules, case, raw), case.gaps)
             ways.append((element.labels["string"] + element.before_value, text))
@@ -105,10 +106,11 @@ def _labelled(values: Values, element: Elements, cases: list[Shape]) -> Rule:
     return rules.add(*ways)
 
 
-def _unlabelled(values: Values, element: Elements, cases: list[Shape]) -> Rule:
+def _unlabelled(values: Values, element: Elements, terms: Terms) -> Rule:
     """The same where the reader must guess the type, and tries a string last."""
     rules, close = values.rules, element.close + element.after
     raw = Spelling(close, values.stems, quoted=False)
+    cases = values.analysis.cases(terms)
     texts = [case for case in cases if isinstance(case, Text)]
     others = [case for case in cases if not isinstance(case, Text)]
     doubt = _misreadable(others)
@@ -117,8 +119,8 @@ def _unlabelled(values: Values, element: Elements, cases: list[Shape]) -> Rule:
         guarded = replace(case, patterns=case.patterns + doubt)
         gaps = list(case.gaps)
         if doubt and not (case.values and all(admits_text(guarded, v) for v in case.values)):
-            why = "a string that looks like another type is refused: it would be read as that type"
-            gaps.append(Gap(*_place(cases), "blocks", why))
+            why = f"a string that looks like another type is refused: {NO_TYPES}"
+            gaps.append(Gap(*_place(terms), "blocks", why))
         ways.append((rules.noting(string_rule(rules, guarded, raw), gaps),))
     if doubt or not any(map(_is_whole, texts)):  # or else they are all strings too
         truths = {value for case in others if isinstance(case, Boolean) for value in case.values}
@@ -147,5 +149,8 @@ def _is_whole(case: Shape) -> bool:
     return replace(case, origins=()) in ANYTHING
 
 
-def _place(cases: list[Shape]) -> tuple[str, str]:
-    return next((origin[1:] for case in cases for origin in case.origins), ("$", "type"))
+def _place(terms: Terms) -> tuple[str, str]:
+    """The argument, and the keyword that lets it have several types."""
+    node = next(term.node for term in terms if isinstance(term.node.schema, dict))
+    unions = ("anyOf", "oneOf", "enum", "$ref", "allOf")
+    return node.path, next((keyword for keyword in unions if keyword in node.schema), "type")

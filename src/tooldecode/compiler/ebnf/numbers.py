@@ -20,6 +20,7 @@ EXACT_DIGITS = 15  # decimals this short are all different floats
 MAX_LISTED = 256  # multiples in a range that are spelled out one by one
 MAX_REMAINDERS = 128  # the largest step that is enforced; ten times that if it ends in 0
 
+_SLOW = 5000  # listed numbers, which take 100 kB
 _BLOCK = 3  # digits: the most that one token has in any of our vocabularies
 _E = CharSet.of("eE")
 _NONZERO = CharSet.of("123456789")
@@ -30,8 +31,10 @@ _EXACTLY = Context(prec=400)
 def number_rule(rules: Rules, shape: Number) -> Rule:
     values = shape.values if shape.values is not None else _few_multiples(shape)
     if values is not None:
-        admitted = (value for value in values if admits_number(shape, value))
-        return rules.add(*((text,) for value in admitted for text in _spellings(value, shape)))
+        admitted = [value for value in values if admits_number(shape, value)]
+        listed = rules.add(*((text,) for value in admitted for text in _spellings(value, shape)))
+        why = f"its {len(admitted):,} numbers swell the tag"
+        return rules.noting(listed, shape.gaps_in("values", "slow", why) * (len(admitted) > _SLOW))
 
     steps, off_steps, gaps = shape.steps, shape.off_steps, []
     for field in ("steps", "off_steps"):
@@ -98,6 +101,8 @@ def _is_delicate(shape: Number) -> bool:
 
 def _spellings(value: float, shape: Number) -> list[str]:
     texts = [json.dumps(value), json.dumps(value).replace("e-0", "e-")]
+    if 1e-7 < abs(value) < 1e-4:  # DeepSeek's encoder and JavaScript write these out
+        texts.append(f"{Decimal(repr(value)):f}")
     if value == int(value) and abs(value) < 2**53:
         texts += [str(int(value))] + [f"{int(value)}.0"] * (not shape.integer)
     return texts

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 Effect = Literal["leaks", "blocks", "slow", "misread"]
-# high: ordinary, correct calls suffer. medium: it takes a slip of the model, or an unusual value.
-# low: it costs time or a spelling, or takes a value that is seldom meant.
+# high: ordinary, correct calls suffer. medium: it costs time, or takes a slip of the model or an
+# unusual value. low: it costs a spelling, or takes a value or a slip that is rare.
 Harm = Literal["high", "medium", "low"]
+
+NO_TYPES = "the wire has no types"  # which no parser can cure
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,9 @@ def _labels(case: Shape, key: str | None) -> tuple[Hashable, ...]:
     """Values of which the case must have one. Empty if they are not listed."""
     if isinstance(case, Text | Number):
         return case.values or ()
-    return _values_at(case, key) if isinstance(case, Object) and key in case.required else ()
+    if isinstance(case, Object) and key is not None and key in case.required:
+        return _values_at(case, key)
+    return ()
 
 
 def _values_at(case: Object, key: str) -> tuple[Hashable, ...]:
