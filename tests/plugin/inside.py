@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 import traceback
+from itertools import groupby, product
 from unittest.mock import patch
 
 import vllm
@@ -21,16 +22,8 @@ from tooldecode.base.types import Reply
 from tooldecode.formats import FORMATS
 from tooldecode.vllm_plugin import register
 
-REASONERS = {
-    "kimi_k2": "kimi_k2",
-    "kimi_k3": "kimi_k3",
-    "deepseek_v3": "deepseek_r1",
-    "deepseek_v31": "deepseek_v3",
-    "deepseek_v4": "deepseek_v4",
-    "qwen_xml": "qwen3",
-    "glm": "glm47",
-    "hermes": "qwen3",
-}
+REASONERS = {name: wire_format(name).reasoning_parser or name for name in FORMATS}
+del REASONERS["harmony"]  # it is read from its real tokens, in test_parsers.py
 NAMED = {"type": "function", "function": {"name": "g"}}
 
 
@@ -129,9 +122,13 @@ def test_strict_raises_a_lower_level_and_never_lowers_it():
 
 
 def test_beside_a_response_format_a_reply_is_that_or_a_call():
-    tag = served(response_format={"type": "json_object"})
-    texts = '{"a": 1}', turn(("f", 2)), turn(("f", 1)), "Hello"
-    assert [accepts(tag, text) for text in texts] == [True, True, False, False]
+    for format in FORMATS:
+        wire = wire_format(format)
+        tag = served(parser(format), response_format={"type": "json_object"})
+        header = "<|channel|>final json<|message|>" * (format == "harmony")
+        calls = [wire.render([Call("f", {"value": value})]) for value in (2, 1)]
+        texts = header + '{"a": 1}', *calls, header + "Hello"
+        assert [accepts(tag, text) for text in texts] == [True, True, False, False], format
 
 
 def test_a_refused_schema_gets_the_stock_tag_and_one_line():
@@ -143,6 +140,15 @@ def test_a_refused_schema_gets_the_stock_tag_and_one_line():
             assert served(tools=broken) == stock_tag("hermes", broken, "function")
     first, second = map(str, warning.call_args_list)
     assert "Two tools are named" in first and "points at nothing" in second
+
+
+def test_a_refused_schema_fails_no_request_in_any_format():
+    tools = [tool("g", {"$ref": "#/nowhere"}), tool("h", {"type": "integer", "minimum": "one"})]
+    for format, choice in product(FORMATS, ["auto", "required", NAMED]):
+        with patch.object(logging.getLogger("vllm.tooldecode"), "warning") as warning:
+            tag = served(parser(format), tools=tools, tool_choice=choice)
+        assert "the stock tag" in str(warning.call_args) and warning.call_count == 1
+        xgr.Grammar.from_structural_tag(tag)
 
 
 def test_a_repeated_tool_set_is_built_and_parsed_once():
@@ -202,38 +208,47 @@ def test_the_tag_covers_open_reasoning_only_where_vllm_will_not_wait_for_it():
         assert tag == structural_tag("qwen_xml", TOOLS, reasoning=covered)
 
 
-def test_reasoning_text_and_calls_come_apart_whole_and_streamed():
-    tools = [tool("f", {"type": ["string", "array"]})]
-    reply = Reply([Call("f", {"value": "<b>7"}), Call("f", {"value": [7]})], "Sure.", "Hmm.")
-    meant = [call.arguments for call in reply.calls]
-    for format, reasoner in REASONERS.items():
-        wire = wire_format(format)
-        asked = parser(format, reasoning_parser_name=reasoner).adjust_request(request(tools))
-        text = wire.render_turn(reply)
-        tokens = TOKENIZER.encode(text)
-        reader = parser(format, reasoning_parser_name=reasoner)
-        thought, content, calls = reader.parse(text, asked, True, tokens)
-        got = thought.strip(), content.strip(), [json.loads(call.arguments) for call in calls]
-        assert got == ("Hmm.", "Sure.", meant), (format, got)
-        prompt = TOKENIZER.encode(wire.outline.think_begin * wire.outline.prompt_opens_think)
-        for size in 1, 5:
-            reader, deltas = parser(format, reasoning_parser_name=reasoner), []
-            for at in range(0, len(tokens), size):
-                some, last = tokens[at : at + size], at + size >= len(tokens)
-                delta = reader.parse_delta(
-                    TOKENIZER.decode(some), some, asked, prompt, finished=last
-                )
-                deltas += [delta] * bool(delta)
-            parts = [part for delta in deltas for part in delta.tool_calls]
-            written = (
-                "".join(p.function.arguments or "" for p in parts if p.index == n) for n in (0, 1)
-            )
-            said = (
-                "".join(getattr(d, f) or "" for d in deltas).strip()
-                for f in ("reasoning", "content")
-            )
-            got = *said, list(map(json.loads, written))
-            assert got == ("Hmm.", "Sure.", meant), (format, size, got)
+def arrivals(format, reply, **fields):
+    """The reasoning, text and arguments that a client gets: whole, then in three streams."""
+    wire, flags = wire_format(format), {"reasoning_parser_name": REASONERS[format]}
+    asked = parser(format, **flags).adjust_request(request(**fields))
+    text = wire.render_turn(reply)
+    tokens = TOKENIZER.encode(text)
+    thought, content, calls = parser(format, **flags).parse(text, asked, True, tokens)
+    yield thought.strip(), (content or "").strip(), [json.loads(call.arguments) for call in calls]
+    prompt = TOKENIZER.encode(wire.outline.think_begin * wire.outline.prompt_opens_think)
+    for size in 1, 5, len(tokens):
+        reader, deltas = parser(format, **flags), []
+        for at in range(0, len(tokens), size):
+            some, last = tokens[at : at + size], at + size >= len(tokens)
+            delta = reader.parse_delta(TOKENIZER.decode(some), some, asked, prompt, finished=last)
+            deltas += [delta] * bool(delta)
+        parts = groupby((part for d in deltas for part in d.tool_calls), lambda part: part.index)
+        written = ["".join(part.function.arguments or "" for part in call) for _, call in parts]
+        said = (
+            "".join(getattr(d, field) or "" for d in deltas) for field in ("reasoning", "content")
+        )
+        yield *map(str.strip, said), list(map(json.loads, written))
+
+
+def test_reasoning_text_and_calls_come_apart_under_every_choice():
+    tools = [tool("g", {"type": ["string", "array"]})]
+    calls = [Call("g", {"value": "<b>7"}), Call("g", {"value": [7]})]
+    for format in REASONERS:
+        for choice, text, count in ("auto", "Sure.", 2), ("required", "", 2), (NAMED, "", 1):
+            reply = Reply(calls[:count], text, "Hmm.")
+            meant = "Hmm.", text, [call.arguments for call in reply.calls]
+            got = list(arrivals(format, reply, tools=tools, tool_choice=choice))
+            assert got == [meant] * 4, (format, choice, got)
+
+
+def test_a_reasoning_parser_takes_no_call_apart_at_a_marker_in_a_string():
+    tools = [tool("g", {"type": "string"})]
+    for format, marker in product(REASONERS, ["<think>", "</think>"]):
+        calls = [Call("g", {"value": f"a{marker}b"})]
+        if accepts(served(parser(format), tools=tools), wire_format(format).render(calls)):
+            got = list(arrivals(format, Reply(calls, "", "Hmm."), tools=tools))
+            assert got == [("Hmm.", "", [calls[0].arguments])] * 4, (format, got)
 
 
 def test_a_call_that_is_cut_off_is_not_handed_over():
@@ -276,6 +291,20 @@ def test_the_responses_api_gets_our_tag_beside_a_built_in_tool():
         for reader in (parser("harmony"), parser("openai", "", tool_strict_level="parameter"))
     )
     assert next(tags) == next(tags)
+
+
+def test_a_null_choice_is_auto_and_allowed_tools_are_the_only_ones():
+    assert served(tool_choice=None) == structural_tag("hermes", TOOLS)
+    tools = [{"type": "function"} | each["function"] for each in TOOLS]
+    for mode in "auto", "required":
+        choice = {
+            "type": "allowed_tools",
+            "mode": mode,
+            "tools": [{"type": "function", "name": "g"}],
+        }
+        asked = parser().adjust_request(ResponsesRequest(input="", tools=tools, tool_choice=choice))
+        assert tag_in(asked) == structural_tag("hermes", TOOLS[1:], tool_choice=mode)
+        assert [call.name for call in parser().parse(turn(("g", 2)), asked, True)[2]] == ["g"]
 
 
 def test_a_name_that_has_moved_is_named():

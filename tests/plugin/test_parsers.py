@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from servers.test_real_vllm import PYTHON
 
-from tooldecode import Call, wire_format
+from tooldecode import Call, accepts, structural_tag, wire_format
 from tooldecode.base.paths import packaged
 from tooldecode.base.types import Reply
 from tooldecode.engines.launcher import NO_TELEMETRY
@@ -49,11 +49,13 @@ def test_a_plain_install_would_replace_none_of_vllms_packages():
     assert not [name for name in shared if has[name] not in ours[name]]
 
 
-def receive(parsers, format, tools, text, *cut, **loading):
+def receive(parsers, format, tools, text, *cut, choice="auto", **loading):
     if not os.environ.get(VOCAB_DIR):
         pytest.skip(f"{VOCAB_DIR} is not set")
     vocabulary = load_vocabulary(wire_format(format).vocabulary or "deepseek")
-    received = parsers.receive(f"tooldecode_{format}", vocabulary, tools, text, *cut)
+    received = parsers.receive(
+        f"tooldecode_{format}", vocabulary, tools, text, *cut, tool_choice=choice
+    )
     assert not received.error
     calls = [(call["name"], json.loads(call["arguments"], **loading)) for call in received.calls]
     return calls, received.content
@@ -66,15 +68,18 @@ def test_a_case_arrives_as_it_was_sent(parsers, row):
     assert json.dumps(calls) == json.dumps([(c["name"], c["arguments"]) for c in row["sent"]])
 
 
-@pytest.mark.parametrize("format", [name for name in FORMATS if name != "harmony"])
+@pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("delta", [0, 1, 4])
-def test_a_repeated_key_leaves_json_and_a_long_decimal_its_digits(parsers, format, delta):
+def test_a_repeated_key_gives_its_last_value_and_a_long_decimal_its_digits(parsers, format, delta):
+    digits = "0.125" if (format, delta) == ("harmony", 0) else "0.12345678901234567890"
     text = wire_format(format).render([Call("f", {"a": "one", "b": 0.5, "Z": "two"})])
-    text = text.replace("Z", "a").replace("0.5", digits := "0.12345678901234567890")
+    text = text.replace("Z", "a").replace("0.5", digits)
     properties = dict.fromkeys("acdef", {"type": "string"}) | {"b": {"type": "number"}}  # noqa: RUF024
     tools = tools_of({"type": "object", "properties": properties})
-    calls, _ = receive(parsers, format, tools, text, delta, parse_float=str)
-    assert calls == [("f", {"a": "two", "b": digits})]
+    assert accepts(structural_tag(format, tools), text)
+    calls, _ = receive(parsers, format, tools, text, delta, parse_float=str, object_pairs_hook=list)
+    sent = [("a", "one"), ("b", digits), ("a", "two")]
+    assert calls == [("f", sent if delta else [*dict(sent).items()])]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -88,6 +93,10 @@ def test_every_format_gives_its_text_and_its_call(parsers, format, delta):
         received, content = receive(parsers, format, tools, text, delta)
         assert received == [("f", {"value": 2})] * len(calls)
         assert content.strip().startswith("Zoë says 1")
+    for choice in "required", {"type": "function", "function": {"name": "f"}}:
+        text = wire.render([Call("f", {"value": 2})])
+        received, content = receive(parsers, format, tools, text, delta, choice=choice)
+        assert (received, content) == ([("f", {"value": 2})], "")
 
 
 @pytest.mark.parametrize("format", ["kimi_k2", "deepseek_v4"])

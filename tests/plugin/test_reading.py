@@ -13,7 +13,7 @@ from tooldecode.base.types import Reply
 from tooldecode.formats import FORMATS
 from tooldecode.grammar.vocab import load_vocabulary
 from tooldecode.studies.limits.noise_model import NoiseModel
-from tooldecode.vllm_plugin.reading import Reader
+from tooldecode.vllm_plugin.reading import Part, Reader
 
 READ = [name for name in FORMATS if not wire_format(name).outline.preamble]
 ELEMENTS = [name for name in READ if wire_format(name).outline.elements]
@@ -110,6 +110,13 @@ def test_a_repeated_key_and_long_decimals_arrive_as_written(format):
     text = text.replace("texT", "text").replace("0.5", "0.12345678901234567890123")
     written = '{"text": "one", "ratio": 0.12345678901234567890123, "text": "two"}'
     assert read(format, tools_of(WIDE), text, range(1, len(text))) == ("", [["f", written]])
+
+
+def test_a_whole_call_has_each_key_once_at_any_depth_and_is_otherwise_untouched():
+    once = '{"a":[{"b":1.10,"c":"\\ud800é"}],\n"d":1e2}'
+    assert Part(0, arguments=once).whole() == once
+    twice = Part(0, arguments=once.replace('"b"', '"b":null,"b"'))
+    assert twice.whole() == '{"a": [{"b": 1.10, "c": "\\ud800é"}], "d": 1E+2}'
 
 
 def test_a_type_that_a_later_argument_decides_is_waited_for():

@@ -10,14 +10,16 @@ import jsonschema
 import openai
 import pytest
 from servers.test_real_vllm import CHOICES, PROFILE, TEMPTED, run
-from transformers import AutoTokenizer, LlamaConfig
+from transformers import AutoTokenizer, GenerationConfig, GptOssConfig, LlamaConfig
 
 from tooldecode import wire_format
 from tooldecode.base.errors import InputError
 from tooldecode.engines import launcher
 from tooldecode.engines.base import Target
 from tooldecode.engines.vllm import VllmEngine
+from tooldecode.grammar.vocab import load_vocabulary
 from tooldecode.scoring.scores import score
+from tooldecode.studies.limits.served_noise import _write_model
 
 pytestmark = pytest.mark.vllm
 
@@ -81,6 +83,10 @@ class TestTheNativeModel:
         _, calls, reason, _ = ask(native[0], stream, **request)
         assert len(checked(calls, TEMPTED.tools)) == 1
         assert reason in ("tool_calls", "stop")
+
+    def test_a_null_choice_is_held_too(self, native):
+        _, calls, _, _ = ask(native[0], True, **self.REQUEST | {"tool_choice": None})
+        assert len(checked(calls, TEMPTED.tools)) == 1
 
     def test_the_responses_api(self, native):
         tools = [{"type": "function"} | tool["function"] for tool in TEMPTED.tools]
@@ -148,24 +154,37 @@ class Noise:
     def __init__(self, format, folder):
         self.wire, self.folder = wire_format(format), str(folder)
         o = self.wire.outline
-        self.tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-        self.tokenizer.add_tokens([*self.wire.markers, "<think>", "</think>"])
+        self.harmony = bool(o.preamble)
+        if self.harmony:  # vLLM knows it by its model type, and reads its real token ids
+            _write_model(load_vocabulary("harmony"), folder)
+        source = folder if self.harmony else "HuggingFaceTB/SmolLM2-135M-Instruct"
+        self.tokenizer = AutoTokenizer.from_pretrained(source)
+        self.tokenizer.add_tokens([*self.wire.markers, *["<think>", "</think>"] * (not o.preamble)])
         self.tokenizer.chat_template = "Hi{% if thinking %}" + o.think_begin + "{% endif %}"
         self.tokenizer.save_pretrained(folder)
-        sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 1}
-        LlamaConfig(
+        self.stops = [
+            self.tokenizer.eos_token_id,
+            *self.tokenizer.encode(o.call_end) * self.harmony,
+        ]
+        GenerationConfig(eos_token_id=self.stops).save_pretrained(folder)
+        sizes = {"hidden_size": 64, "intermediate_size": 64, "num_key_value_heads": 1}
+        (GptOssConfig if self.harmony else LlamaConfig)(
             architectures=["LlamaForCausalLM"],
             vocab_size=len(self.tokenizer),
             eos_token_id=self.tokenizer.eos_token_id,
+            max_position_embeddings=2048,
+            rope_parameters={"rope_type": "default", "rope_theta": 1e4},
             num_hidden_layers=1,
+            num_attention_heads=1,
             **sizes,
         ).save_pretrained(folder)
         # Uniform noise would never open a call, nor end one.
         wanted = dict.fromkeys([*self.wire.markers, *'"}],<', self.tokenizer.eos_token], 10)
-        self.bias = self.biased(wanted | {o.trigger: 12})
+        self.bias = self.biased(wanted | {o.trigger: 10 if self.harmony else 12})
 
     def biased(self, texts):
-        return {str(self.tokenizer.encode(text)[0]): by for text, by in texts.items()}
+        more = 2 * self.harmony  # against four times as many tokens
+        return {str(self.tokenizer.encode(text)[0]): by + more for text, by in texts.items()}
 
     def ask(self, seed, stream, thinking=False, **fields):
         """What was written, and what was received, or None if the reply did not finish."""
@@ -175,27 +194,29 @@ class Noise:
         switch = {"chat_template_kwargs": {"thinking": thinking, "enable_thinking": thinking}}
         request |= {"tools": strictly(NOISE_TOOLS, seed % 3 == 0), "extra_body": switch}
         content, calls, reason, tokens = ask(self.client, stream, **request | fields)
-        if tokens[-1] != self.tokenizer.eos_token_id:
+        if tokens[-1] not in self.stops:
             return None
         assert reason != "length"
-        return self.tokenizer.decode(tokens[:-1]), content, checked(calls, NOISE_TOOLS)
+        written = tokens if self.harmony else tokens[:-1]
+        return self.tokenizer.decode(written), content, checked(calls, NOISE_TOOLS)
 
 
-# Further formats take a minute each: TOOLDECODE_NOISE="deepseek_v4 qwen3_coder:qwen3 glm47"
+# Further formats take a minute each: TOOLDECODE_NOISE="deepseek_v4 qwen3_coder harmony"
 @pytest.fixture(scope="class", params=os.environ.get("TOOLDECODE_NOISE", "kimi_k2").split())
 def noise(request, tmp_path_factory):
-    format, _, reasoner = request.param.partition(":")
+    format = request.param
     noise = Noise(format, tmp_path_factory.mktemp("noise"))
     flags = ["--load-format", "dummy", "--dtype", "float32", "--enforce-eager"]
     target = Target(model=noise.folder, format=format)
-    with serving(target, flags=flags, reasoning_parser=reasoner or format) as (noise.client, *_):
+    reasoner = noise.wire.reasoning_parser or noise.wire.name
+    with serving(target, flags=flags, reasoning_parser=reasoner) as (noise.client, *_):
         yield noise
 
 
 class TestNoise:
     @pytest.mark.parametrize("choice", CHOICES)
     def test_the_client_receives_the_valid_calls_that_were_written(self, noise, choice):
-        received, ways = 0, [*product([False, True], repeat=2)] * 3
+        received, ways = 0, [*product([False, True], [False, not noise.harmony])] * 3
         replies = side_by_side(lambda n: noise.ask(n, *ways[n], **choice), len(ways))
         for (_, thinking), reply in zip(ways, replies, strict=True):
             if not reply:

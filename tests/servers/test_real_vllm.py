@@ -137,6 +137,8 @@ class TestAtTheDefaultLevel:
         ]
         requests = [TEMPTED.request | more for more in ({"tools": strict}, *CHOICES[2:])]
         sent = [documented["with_our_tag"]("hermes", request) for request in requests]
+        nulls = dict.fromkeys(["tool_choice", "parallel_tool_calls"])
+        assert documented["with_our_tag"]("hermes", requests[0] | nulls) == sent[0]
         naive = [body | request for body, request in zip(sent, requests, strict=True)]
         for name, condition, bodies, colour in (
             ("condition", "custom", requests, "k7"),

@@ -12,7 +12,7 @@ from typing import Any
 import vllm
 from cachetools import LRUCache, cached
 
-RAN_ON = "0.32 and 0.35"
+RAN_ON = "0.32, 0.35 and 0.36"
 _BACKEND = "vllm.v1.structured_output.backend_xgrammar"
 _CHAT = "vllm.entrypoints.openai.chat_completion.protocol"
 _RENDERER = "vllm.renderers.online_renderer:OnlineRenderer"

@@ -1,8 +1,6 @@
 """For each format, vLLM's own tool parser with our tag in place of the stock one."""
 
-import json
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -71,13 +69,13 @@ class Tagging(ToolParser):
         if not (reader := self._new_reader(request)):
             return super().extract_tool_calls(model_output, request)
         content, parts = reader.feed(model_output, last=True)
-        # Cut off in a call: beside any, vLLM would say "tool_calls" where it should say "length".
-        if parts and not _is_json(parts[-1].arguments):
-            content, parts = model_output, []
-        calls = [
-            protocol.ToolCall(id=p.id, function={"name": p.name, "arguments": p.arguments})
-            for p in parts
-        ]
+        try:
+            calls = [
+                protocol.ToolCall(id=p.id, function={"name": p.name, "arguments": p.whole()})
+                for p in parts
+            ]
+        except ValueError:  # cut off: beside any call, vLLM would say "tool_calls", not "length"
+            content, calls = model_output, []
         return protocol.ExtractedToolCallInformation(
             tools_called=bool(calls), tool_calls=calls, content=content or None
         )
@@ -108,16 +106,19 @@ class Postponing(DelegatingParser):
 
     def adjust_request(self, request: Any) -> Any:
         adjust, work = super().adjust_request, hooks.postponed.get()
-        if work is None or not request.tools:
+        if not request.tools:
             return adjust(request)
 
-        def later(prompt: list[int]) -> None:
-            if self.reasoning_parser is None:
+        def later(prompt: list[int]) -> Any:
+            if prompt and self.reasoning_parser is None:
                 opener = self.tool_parser.wire.outline.think_begin
                 tail = self.model_tokenizer.decode(prompt[-len(opener) - 2 :])
                 self.tool_parser.thinking = tail.rstrip().endswith(opener)
-            adjust(request)
+            _settle_choice(request)
+            return adjust(request)
 
+        if work is None:
+            return later([])
         work.append(later)
         return request
 
@@ -152,10 +153,15 @@ def _loosened(tool: Any) -> Any:
     return tool.model_copy(update={"strict": False})
 
 
-def _is_json(text: str) -> bool:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text) is not None
-    return False
+def _settle_choice(request: Any) -> None:
+    """Under these two choices vLLM asks for no tag, yet it streams the calls."""
+    choice = request.tool_choice
+    if choice is None:
+        request.tool_choice = "auto"
+    elif getattr(choice, "type", None) == "allowed_tools":  # the prompt has all the tools by now
+        allowed = [(tool.get("type"), tool.get("name")) for tool in choice.tools]
+        request.tools = [t for t in request.tools if (t.type, getattr(t, "name", None)) in allowed]
+        request.tool_choice = choice.mode if request.tools else "none"
 
 
 def _given(**fields: Any) -> dict[str, Any]:

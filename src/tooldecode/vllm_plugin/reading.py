@@ -6,7 +6,9 @@ vLLM's parsers repair what a free model gets wrong, and so alter some calls that
 import json
 import re
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 from uuid import uuid4
 
@@ -16,6 +18,7 @@ from tooldecode.base.types import Call, Json
 from tooldecode.formats.base import WireFormat
 from tooldecode.formats.outline import Elements
 from tooldecode.formats.untyped import with_types
+from tooldecode.formats.values import dumps
 
 Steps = Generator[None, None, Any]  # yields to wait for more text
 # Under these, one argument's type can depend on another that is still to come.
@@ -30,6 +33,19 @@ class Part:
     name: str | None = None
     id: str | None = None
     arguments: str = ""
+
+    def whole(self) -> str:
+        """A finished call's arguments, with each key once, as strict JSON readers insist."""
+        repeats: list[int] = []
+
+        def members(pairs: list[tuple[str, Any]]) -> Json:
+            repeats.append(len(pairs) - len(last := dict(pairs)))
+            return last
+
+        with suppress(RecursionError):
+            value = json.loads(self.arguments, object_pairs_hook=members, parse_float=Decimal)
+            return _written(value) if any(repeats) else self.arguments
+        return self.arguments
 
 
 class Reader:
@@ -105,11 +121,11 @@ class Reader:
                 yield from self._copy_until(pieces.append, element.close)
                 held[key] = "".join(pieces)
                 continue
-            self._write(f"{before}{_quoted(key)}: ")
+            self._write(f"{before}{dumps(key)}: ")
             before = ", "
             if found["label"] == element.labels["string"] and (element.typed or plain):
                 self._write('"')
-                yield from self._copy_until(lambda t: self._write(_quoted(t)[1:-1]), element.close)
+                yield from self._copy_until(lambda t: self._write(dumps(t)[1:-1]), element.close)
                 self._write('"')
             elif element.typed:
                 yield from self._copy_until(self._write, element.close)
@@ -117,7 +133,7 @@ class Reader:
                 yield from self._copy_until(pieces.append, element.close)
                 self._write(_typed(name, schema, {key: "".join(pieces)})[key])
         for key, value in _typed(name, schema, held).items():
-            self._write(f"{before}{_quoted(key)}: {value}")
+            self._write(f"{before}{dumps(key)}: {value}")
             before = ", "
         self._write("{}" if before == "{" else "}")
 
@@ -147,13 +163,16 @@ class Reader:
             self._parts[-1].arguments += text
 
 
-def _quoted(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _written(value: Any) -> str:
+    """JSON in which a decimal keeps its digits."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{dumps(k)}: {_written(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_written, value))}]"
+    return str(value) if isinstance(value, Decimal) else dumps(value)
 
 
 def _typed(name: str, schema: Json, raw: dict[str, str]) -> dict[str, str]:
     """Each value's JSON. Numbers keep their digits."""
     values = with_types(Call(name, raw), [{"name": name, "parameters": schema}]).arguments
-    return {
-        k: _quoted(v) if isinstance(v, str | bool | None) else raw[k] for k, v in values.items()
-    }
+    return {k: dumps(v) if isinstance(v, str | bool | None) else raw[k] for k, v in values.items()}
