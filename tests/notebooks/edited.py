@@ -5,6 +5,8 @@ from notebooks.second_parameters import SECOND
 
 from tooldecode.base.paths import packaged
 
+ONE_SIZE = str(packaged("tests/notebooks/one_size.py"))  # for PYTHONSTARTUP
+
 
 def save_with_second_parameters(name, folder):
     notebook = nbformat.read(packaged(f"notebooks/{name}.ipynb"), 4)

@@ -7,12 +7,13 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from functools import cache
 from pathlib import Path
 
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
-from notebooks.edited import save_with_second_parameters
+from notebooks.edited import ONE_SIZE, save_with_second_parameters
 from notebooks.second_parameters import SECOND
 from PIL import Image, ImageOps
 
@@ -31,6 +32,12 @@ def run(*command, cwd=None, **settings):
     return done
 
 
+def run_again(command, name, folder, profile="tiny", model=True):
+    offline = {} if model else {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "no models")}
+    flags = "notebooks", name, "--profile", profile
+    run(command, *flags, cwd=folder, PYTHONSTARTUP=ONE_SIZE, **offline)
+
+
 def install(requirement, folder):
     """An environment with this package alone, which borrows the tests' dependencies."""
     venv.create(folder, symlinks=True)
@@ -41,6 +48,12 @@ def install(requirement, folder):
     run(folder / "bin/python", "-m", "pip", "install", *flags, requirement)
     assert (site / "tooldecode/py.typed").exists()
     return folder / "bin/tooldecode"
+
+
+def installed_files(command):
+    (package,) = command.parents[1].glob("lib/*/site-packages/tooldecode")
+    files = (file for file in package.rglob("*") if file.is_file() and file.suffix != ".pyc")
+    return {file.relative_to(package): file.stat().st_size for file in files}
 
 
 def reuse_the_store(first, second):
@@ -70,12 +83,11 @@ def from_wheel(source, tmp_path_factory):
 @pytest.fixture(scope="module")
 def executed(from_wheel, tmp_path_factory):
     """Runs a notebook on `tiny`, once, and gives the folder it ran in and what it printed."""
-    folder, printed = tmp_path_factory.mktemp("empty"), {}
+    folder = tmp_path_factory.mktemp("empty")
 
+    @cache
     def execute(name):
-        if name not in printed:
-            printed[name] = run(from_wheel, "notebooks", name, "--profile", "tiny", cwd=folder)
-        return folder, printed[name].stderr
+        return folder, run(from_wheel, "notebooks", name, "--profile", "tiny", cwd=folder).stderr
 
     return execute
 
@@ -117,56 +129,61 @@ def test_the_report_needs_no_other_file(executed):
     assert not page.select("script, link")
 
 
-def test_any_stored_run_is_drawn_without_a_model(from_wheel, tmp_path):
-    notebook = packaged("notebooks/03_schema_accuracy.ipynb").read_text()
-    edited = notebook.replace("STORED = []", "STORED = ['data/recorded/models/360M']")
-    (tmp_path / "mine.ipynb").write_text(edited)
-    no_model = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "no models")}
-    run(from_wheel, "notebooks", "mine.ipynb", "--profile", "gpu", cwd=tmp_path, **no_model)
-    caption = (tmp_path / "figures/gpu/03_accuracy.caption.md").read_text()
-    assert "151 of 182" in caption and "Recorded · SmolLM2-360M" in caption
-    assert not (tmp_path / "data/runs").exists()
-
-
-def test_a_git_install_redraws_stored_runs_without_the_model(source, executed, tmp_path):
+def test_a_git_install_is_whole_and_draws_any_run_without_a_model(source, from_wheel, tmp_path):
     run("git", "init", cwd=source)
     run("git", "add", ".", cwd=source)
     author = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=0"]
     run("git", *author, "commit", "-m", "Snapshot", cwd=source)
     from_git = install(f"git+{source.as_uri()}", tmp_path / "git")
+    assert installed_files(from_git) == installed_files(from_wheel)
 
-    first, _ = executed("03_schema_accuracy")
-    second = tmp_path / "second"
-    reuse_the_store(first, second)
-    no_model = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "no models")}
-    run(from_git, "notebooks", "03_schema_accuracy", "--profile", "tiny", cwd=second, **no_model)
+    notebook = packaged("notebooks/03_schema_accuracy.ipynb").read_text()
+    edited = notebook.replace("STORED = []", "STORED = ['data/recorded/models/360M']")
+    (tmp_path / "mine.ipynb").write_text(edited)
+    run_again(from_git, "mine.ipynb", tmp_path, "gpu", model=False)
+    caption = (tmp_path / "figures/gpu/03_accuracy.caption.md").read_text()
+    assert "151 of 182" in caption and "Recorded · SmolLM2-360M" in caption
+    assert not (tmp_path / "data/runs").exists()
 
-    def figures(folder):
-        files = [*folder.glob("figures/tiny/03_*.csv"), *folder.rglob("03_*_recorded.*")]
-        own = [f for f in files if "by_model" not in f.name]  # whose headings say what was live
-        return {f.relative_to(folder): f.read_bytes() for f in own}
 
-    before, after = figures(first), figures(second)
-    assert before and before.keys() == after.keys()
-    assert [name for name in before if before[name] != after[name]] == []
-    captions = [f / "figures/tiny/03_accuracy.caption.md" for f in (first, second)]
-    assert ["Measured live" in caption.read_text() for caption in captions] == [True, False]
+@pytest.fixture(scope="module")
+def rerun(from_wheel, executed, tmp_path_factory):
+    """Runs a notebook with its second parameters, once, and gives the folder of its figures."""
+
+    @cache
+    def execute(name):
+        folder = tmp_path_factory.mktemp("second")
+        save_with_second_parameters(name, folder)
+        reuse_the_store(executed(name)[0], folder)
+        run_again(from_wheel, name, folder, model=name != "03_schema_accuracy")
+        return folder / "figures/tiny"
+
+    return execute
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_notebook_follows_its_second_parameters(from_wheel, executed, tmp_path, name):
-    save_with_second_parameters(name, tmp_path)
-    reuse_the_store(executed(name)[0], tmp_path)
-    run(from_wheel, "notebooks", name, "--profile", "tiny", cwd=tmp_path)
-    cells = nbformat.read(tmp_path / f"figures/tiny/{name}.executed.ipynb", 4).cells
+def test_a_notebook_follows_its_second_parameters(rerun, name):
+    cells = nbformat.read(rerun(name) / f"{name}.executed.ipynb", 4).cells
     shown = json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
     assert [words for words in SECOND[name][1] if words not in shown] == []
+
+
+def test_stored_replies_give_the_same_figures_without_the_model(executed, rerun):
+    both = executed("03_schema_accuracy")[0] / "figures/tiny", rerun("03_schema_accuracy")
+    all_rows, fewer = (set((f / "03_accuracy.csv").read_text().splitlines()) for f in both)
+    assert len(fewer) > 1 and fewer <= all_rows
+    captions = [(f / "03_accuracy.caption.md").read_text() for f in both]
+    assert ["Measured live" in caption for caption in captions] == [True, False]
+
+    recorded = {file.name: file.read_bytes() for file in both[1].glob("03_*_recorded.*")}
+    assert any(name.endswith(".png") for name in recorded)
+    assert [name for name in recorded if recorded[name] != (both[0] / name).read_bytes()] == []
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_copy_of_a_released_notebook_runs_unchanged(from_wheel, executed, tmp_path, path):
     reuse_the_store(executed(path.stem)[0], tmp_path)
     shutil.copy(path, tmp_path / "mine.ipynb")
-    run(from_wheel, "notebooks", "mine.ipynb", "--profile", "tiny", cwd=tmp_path)
+    run_again(from_wheel, "mine.ipynb", tmp_path)
     assert list(tmp_path.glob(f"figures/tiny/{path.stem[:2]}_*.png"))
     assert "**Answer" in (tmp_path / "figures/tiny/mine.executed.ipynb").read_text()

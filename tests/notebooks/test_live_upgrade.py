@@ -2,6 +2,7 @@
 
 import json
 
+from notebooks.edited import ONE_SIZE
 from servers.scripted import case, serve
 
 from tooldecode.base.paths import packaged
@@ -16,6 +17,7 @@ def never_calling(body):
 def test_no_change_no_call_no_log_probabilities_and_no_answer_key(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TOOLDECODE_WORKSPACE", str(tmp_path))
+    monkeypatch.setenv("PYTHONSTARTUP", ONE_SIZE)
     (tmp_path / "requests.jsonl").write_text(json.dumps(case(0).request))
     notebook = packaged("notebooks/07_qualify_an_upgrade.ipynb").read_text()
     with serve(never_calling) as server:

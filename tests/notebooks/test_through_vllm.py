@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import pandas as pd
 import pytest
-from notebooks.edited import save_with_second_parameters
+from notebooks.edited import ONE_SIZE, save_with_second_parameters
 
 from tooldecode import Lab, load_run
 from tooldecode.base.paths import packaged
@@ -37,6 +37,7 @@ flags = ["--dtype=float32", "--enforce-eager", "--max-model-len=8192", "--enable
 def profile(tmp_path, monkeypatch):
     """Its Python notes each start of a server in `starts`."""
     monkeypatch.setenv("TOOLDECODE_WORKSPACE", str(tmp_path))
+    monkeypatch.setenv("PYTHONSTARTUP", ONE_SIZE)
     python = tmp_path / "python"
     note = f"[[ $* == *--port* ]] && echo $* >>{tmp_path}/starts"
     python.write_text(f'#!/bin/bash\n{note}\nexec {PYTHON} "$@"\n')
