@@ -10,7 +10,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 
 from tooldecode.base.errors import InputError, unknown
-from tooldecode.base.paths import locate, packaged
+from tooldecode.base.paths import packaged
 from tooldecode.display.rates import MEASURES, plot_rates, rate_table
 from tooldecode.display.style import styled
 from tooldecode.runs.provenance import engine_name, model_name, run_date
@@ -60,7 +60,7 @@ def named_runs(runs: Runs, by: str = "model") -> dict[str, Run]:
     if by not in _NAMES:
         raise unknown("grouping", by, _NAMES)
     given = [runs] if isinstance(runs, str | Path) else runs
-    loaded = [run if isinstance(run, Run) else load_run(locate(run)) for run in given]
+    loaded = [run if isinstance(run, Run) else load_run(run) for run in given]
     if not any(run.completions for run in loaded):
         raise InputError("There is nothing to draw: no run holds a reply.")
     if by == "date":
