@@ -13,8 +13,8 @@ SECOND["02_structural_tags"] = (
     ["in the format `deepseek_v4`", "days: an integer from 1 to 7", "send_mail"],
 )
 SECOND["06_guarantee_limits"] = (
-    'SEED = 1\nFORMATS = ["hermes", "kimi_k3"]\nNOISE_CALLS = 31\nREQUESTS = 3',
-    ["hard ones in 2 formats", "31 noise calls", "of 3 calls right"],
+    'SEED = 1\nFORMATS = ["hermes", "kimi_k3"]\nNOISE_CALLS = 31',
+    ["hard ones in 2 formats", "31 noise calls"],
 )
 
 # 03, 04 and 05

@@ -1,15 +1,17 @@
 """Notebook 06: where a tag's guarantee fails."""
 
-from tooldecode.studies.limits.key_order import (
-    NoTags,
-    argument_pressure,
-    order_effect,
-    order_rates,
-    plot_removed_mass,
-    replies,
-    run_key_order,
-)
+from tooldecode.studies.limits.divergence import divergence
 from tooldecode.studies.limits.keywords import keyword_map, plot_keyword_map
+from tooldecode.studies.limits.lost_arguments import (
+    NoTags,
+    effect_on_correctness,
+    github_tools,
+    loss_rates,
+    recorded_run,
+    replies,
+    run_agent_requests,
+    shuffled_calls,
+)
 from tooldecode.studies.limits.noise import (
     TAG_CONDITIONS,
     TAG_NAMES,
@@ -19,26 +21,6 @@ from tooldecode.studies.limits.noise import (
     outcome_table,
     recorded_noise,
 )
+from tooldecode.studies.limits.pressure import argument_pressure, plot_removed_mass
+from tooldecode.studies.limits.round_trip import arrival_table, vllm_parsers
 from tooldecode.studies.limits.schemas import audit_table, ebnf, is_valid
-
-__all__ = [
-    "TAG_CONDITIONS",
-    "TAG_NAMES",
-    "NoTags",
-    "argument_pressure",
-    "audit_table",
-    "ebnf",
-    "is_valid",
-    "keyword_map",
-    "noise_rates",
-    "noise_through_vllm",
-    "noise_trials",
-    "order_effect",
-    "order_rates",
-    "outcome_table",
-    "plot_keyword_map",
-    "plot_removed_mass",
-    "recorded_noise",
-    "replies",
-    "run_key_order",
-]

@@ -1,10 +1,12 @@
 """How closely a tag follows its schemas, on sets of calls whose validity is known.
 
-`python -m tooldecode.studies.limits.coverage HARD_CASES MASKBENCH` prints all three measures.
+`python -m tooldecode.studies.limits.coverage HARD_CASES MASKBENCH [WALLE]` prints every measure.
 """
 
 import argparse
+import json
 from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from tqdm.auto import tqdm
 from tooldecode.base.files import read_records
 from tooldecode.base.schemas import validator
 from tooldecode.base.tools import name_of, parameters_of
-from tooldecode.base.types import Call, Json, Reply
+from tooldecode.base.types import Call, Json, Reply, Tool
 from tooldecode.formats import wire_format
 from tooldecode.grammar.audit import audit
 from tooldecode.grammar.check import accepts
@@ -61,6 +63,29 @@ def maskbench(path: str | Path, format: str = "kimi_k2", every: int = 1) -> pd.D
                         | {"named": not unexcused(record["parameters"], arguments, places)}
                     )
     return pd.DataFrame(rows)
+
+
+def walle_tools(path: str | Path) -> list[Tool]:
+    """Wrapped as Moonshot's verifier sends them: one required `value`, `$defs` at the root."""
+    tools = []
+    for _, row in read_records(path):
+        text = json.dumps(row["schema"]).replace('"$ref": "#"', '"$ref": "#/$defs/whole"')
+        value = json.loads(text)
+        value.pop("$id", None)  # it would make each `$ref` look for the definitions where they were
+        moved = value.pop("$defs", {}) | ({"whole": value} if "#/$defs/whole" in text else {})
+        schema = {"type": "object", "properties": {"value": value}, "required": ["value"]}
+        tools.append(tool_of(row["id"].replace(":", "_"), schema | {"$defs": moved}))
+    return tools
+
+
+def warnings(tools: list[Tool], format: str = "kimi_k2") -> pd.DataFrame:
+    """For each tag, how many of the tools have a finding of each effect."""
+    rows = [
+        {"tag": tag, "effect": effect}
+        for tool, tag in product(tools, TAGS)
+        for effect in {f.effect for f in audit(format, [tool], tag == "stock", examples=False)}
+    ]
+    return pd.DataFrame(rows, columns=["effect", "tag"]).value_counts().unstack(fill_value=0)
 
 
 def bfcl_prompt_order(
@@ -135,9 +160,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("hard_cases", help="tests/data/hard-cases.jsonl")
     parser.add_argument("maskbench", help="JSON Lines of name, parameters, valid and invalid")
+    parser.add_argument("walle", nargs="?", help="JSON Lines of id and schema")
     args = parser.parse_args()
     table = summary(hard_cases(args.hard_cases), maskbench(args.maskbench), bfcl_prompt_order())
     print(table.to_string())
+    if tools := args.walle and walle_tools(args.walle):
+        print(f"\nOf {len(tools)} walle schemas, those with a finding:\n{warnings(tools)}")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 
 import pandas as pd
 
@@ -73,13 +73,11 @@ def _as_doubles(call: Call) -> Call:
 
 @contextmanager
 def vllm_parsers(lab: Lab) -> Iterator[VllmParsers | None]:
-    """Those of the profile's vLLM, or None where it has none."""
-    try:
-        parsers = VllmParsers(lab.profile.vllm)
-    except InputError:
-        yield None
-        return
-    with parsers:
+    """Those of the profile's vLLM. None where it has none, or is for a quick look."""
+    parsers = None
+    with suppress(InputError):
+        parsers = None if lab.quick else VllmParsers(lab.profile.vllm)
+    with parsers or nullcontext():
         yield parsers
 
 
