@@ -101,8 +101,8 @@ def test_vllm_changes_each_example_and_nothing_unannounced(parsers, vocabulary_o
         (call,) = parsers.receive(wire.parser, vocabulary, tools, text, delta).calls
         return as_call(call)
 
-    for _ in range(8):
-        value = random_schema(rng, 2, refer=True)
+    for trial in range(8):
+        value = random_schema(rng, 2, refer=True) if trial else {"type": ["string", "integer"]}
         if rng.random() < 0.4:
             value = {"anyOf": [value, random_schema(rng, 1, refer=True)]}
         schema = holding(value) | {"$defs": {"shared": random_schema(rng, 1)}}

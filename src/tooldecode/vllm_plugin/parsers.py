@@ -22,6 +22,8 @@ from vllm.tool_parsers.tool_strict_level import ToolStrictLevel  # noqa: E402
 
 from tooldecode.vllm_plugin import tags  # noqa: E402
 
+_HIDDEN = "\ud800"  # half a character, which no detokenizer writes
+
 
 class Tagging(ToolParser):
     """vLLM makes one to ask for a request's tag, and another to read its reply."""
@@ -121,6 +123,29 @@ class Postponing(DelegatingParser):
             return later([])
         work.append(later)
         return request
+
+    def extract_reasoning(self, model_output: str, request: Any) -> Any:
+        parts = super().extract_reasoning(self._hidden(model_output), request)
+        return tuple(map(self._restored, parts))
+
+    def extract_reasoning_streaming(self, *, delta_text: str, **others: Any) -> Any:
+        delta = super().extract_reasoning_streaming(delta_text=self._hidden(delta_text), **others)
+        for field in ("reasoning", "content"):
+            if text := getattr(delta, field, None):
+                setattr(delta, field, self._restored(text))
+        return delta
+
+    def _hidden(self, text: str) -> str:
+        """A reasoning parser would delete its end marker from a call's strings."""
+        o = self.tool_parser.wire.outline
+        *calls, rest = text.split(o.call_end)
+        for at, (before, opener, inside) in enumerate(c.rpartition(o.before_name) for c in calls):
+            if opener:
+                calls[at] = before + opener + inside.replace(o.think_end, _HIDDEN)
+        return str(o.call_end.join([*calls, rest]))
+
+    def _restored(self, text: str | None) -> str | None:
+        return text and text.replace(_HIDDEN, self.tool_parser.wire.outline.think_end)
 
     def parse_delta(self, *args: Any, finished: bool, **kwargs: Any) -> Any:
         self.tool_parser.last_delta = finished

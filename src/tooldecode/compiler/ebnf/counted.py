@@ -145,6 +145,8 @@ class Counted:
             reach, width = (high, _WIDEST) if room >= high + _WIDEST else (2, _WIDEST)
             if self.short and room < high + _WIDEST:
                 reach, width = min(high, 4), 8
+            if size and fewest <= 1 and width <= room:  # for `table` right after `<`
+                ways.append((self._harmless(width),))
             if size and low <= reach <= room - width:
                 ways.append((self._unlike(self._tails, low, reach, False), self._harmless(width)))
         return self.rules.add(*ways)
