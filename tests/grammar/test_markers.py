@@ -11,7 +11,7 @@ STRINGS = {"plain": {}, "short": {"maxLength": 100}, "long": {"maxLength": 5000}
 
 
 def kept_out(format):
-    return [*wire_format(format).markers, *wire_format(format).reserved]
+    return wire_format(format).kept_out
 
 
 def judge(format, bounds, vocabulary=None):
@@ -34,7 +34,7 @@ def test_every_beginning_of_a_marker_passes_and_no_whole_one(format, kind):
 @pytest.mark.parametrize("kind", STRINGS)
 def test_the_masks_agree(format, kind, vocabulary_of):
     takes = judge(format, STRINGS[kind], vocabulary_of(format))
-    assert takes("<toolbar/> <a href=x>[PADDING]</a> <|x|> a<b, c[i]<<2 </table>")
+    assert takes("<toolbar/> <a href=x>[PADDING]</a> <|x|> a<b, c[i]<<2 <table></table>")
     assert not any(takes(f"a {marker} b") for marker in kept_out(format))
 
 

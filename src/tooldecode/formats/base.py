@@ -29,6 +29,8 @@ class WireFormat(ABC):
     prompt_note: str  # how far `declare` and `results` have been verified
     # What vLLM's parsers delete or act on inside a string, beside the markers.
     reserved: tuple[str, ...] = ("<think>",)
+    # XGrammar walks the stop token through a string at every mask. A string refuses it from here.
+    eos_stem: str = ""
     parser_faults: ParserFaults = ParserFaults()  # noqa: RUF009
     aliases: tuple[str, ...] = ()  # vLLM's names for its parser, where they are not `name`
     builtin: str = ""  # XGrammar's name for its tag
@@ -36,6 +38,13 @@ class WireFormat(ABC):
     # Where `vocabulary` is a repository's tokenizer.json: its hub id, and the markers that are one
     # token there. Without it, DeepSeek's vocabulary stands in, with those markers added.
     tokenizer: tuple[str, tuple[str, ...]] | None = None
+
+    @property
+    def kept_out(self) -> tuple[str, ...]:
+        """The texts that our tag lets no string hold."""
+        stem = self.eos_stem
+        reserved = (stem if stem and text.startswith(stem) else text for text in self.reserved)
+        return tuple(dict.fromkeys([*self.markers, *reserved]))
 
     @property
     def parser(self) -> str:

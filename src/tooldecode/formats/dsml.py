@@ -13,7 +13,7 @@ from tooldecode.formats.parser_faults import ParserFaults
 from tooldecode.formats.values import STRING, dumps
 
 MARKERS = ("<｜DSML｜", "</｜DSML｜")
-RESERVED = ("<think>", "</think>", "<｜begin▁", "<｜end▁")  # cut short, for quicker masks
+RESERVED = ("<think>", "</think>", "<｜begin▁", "<｜end▁")  # cut short, as an `eos_stem` is
 FAULTS = ParserFaults(retypes="always", drops_keys="^$", wrappers=("arguments", "input"))
 CHECKED = "Tested against deepseek-recipe, DeepSeek's own encoder"
 _SMALL_NUMBER = re.compile(rf"{STRING}|(\d)(?:\.(\d+))?e-0(\d)")

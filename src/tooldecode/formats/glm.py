@@ -61,6 +61,7 @@ GLM = Glm(
         standing=(DOUBLES, SPELT_IN_STREAM),
     ),
     eos="<|observation|>",  # after a call; an answer ends with the next turn's `<|user|>`
+    eos_stem="<|obs",
     vocabulary="glm",
     tokenizer=("zai-org/GLM-4.7-Flash", _MARKERS),
     prompt_note="Follows GLM-4.7's chat template; from 5.1 it lists only each tool's function",

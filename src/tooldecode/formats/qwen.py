@@ -75,6 +75,7 @@ QWEN_XML = QwenXml(
         retypes="always", from_text=True, changes_names=">", standing=(DOUBLES, _WIDER, _NONE)
     ),
     eos="<|im_end|>",
+    eos_stem="<|im_",
     vocabulary="qwen",
     tokenizer=("Qwen/Qwen3.5-9B", _WRAPPER),
     prompt_note="Follows Qwen 3.6's chat template; Coder declares its tools in XML",

@@ -35,7 +35,7 @@ class Values:
     def __init__(self, rules: Rules, wire: WireFormat) -> None:
         self.rules, self.wire = rules, wire
         self.analysis = Analysis()
-        self.stems = tuple(dict.fromkeys([*wire.markers, *wire.reserved]))
+        self.stems = wire.kept_out
         self.quoted = Spelling(
             '"',
             self.stems,
