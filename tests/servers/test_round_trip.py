@@ -50,3 +50,14 @@ def test_only_the_audits_finding_excuses_a_change(parsers):
     assert trip.arrivals(text.replace('"a"', '"a[PAD]"'))["whole"] == UNANNOUNCED
     trip.findings["whole"] = []
     assert trip.arrivals(text)["whole"] == UNANNOUNCED
+
+
+@pytest.mark.parametrize("format", ["deepseek_v4", "qwen_xml", "glm"])
+def test_a_repeated_argument_breaks_only_vllms_stream_and_the_audit_says_so(parsers, format):
+    wire = wire_format(format)
+    trip = RoundTrip(parsers, format, load_vocabulary(wire.vocabulary), TOOL, stock=False)
+    call = Call("f", {"ratio": 1.5, "text": "a", "AGAIN": 2.5})
+    text = wire.render([call]).replace("AGAIN", "ratio")
+    assert [trip.arrivals(text)[route] for route in ROUTES] == [INTACT, ANNOUNCED, INTACT]
+    trip.findings["streamed"] = []
+    assert trip.arrivals(text)["streamed"] == UNANNOUNCED

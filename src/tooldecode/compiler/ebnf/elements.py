@@ -9,7 +9,7 @@ from tooldecode.compiler.ebnf.rules import Rule, Rules, Way
 from tooldecode.compiler.ebnf.spelling import Spelling
 from tooldecode.compiler.ebnf.strings import string_rule
 from tooldecode.compiler.ebnf.values import Values
-from tooldecode.compiler.schema.gaps import NO_TYPES, Gap
+from tooldecode.compiler.schema.gaps import BREAKS_A_STREAM, NO_TYPES, Gap
 from tooldecode.compiler.schema.scalars import admits_text
 from tooldecode.compiler.schema.shapes import (
     ANYTHING,
@@ -28,7 +28,7 @@ from tooldecode.formats.outline import Elements
 _TYPE_NAMES = {Null: "null", Boolean: "boolean", Number: "number", Array: "array", Object: "object"}
 _ATTRIBUTE = '^[^"<>&\\x00-\\x1f]+$'  # a key that needs no escaping between an element's quotes
 _BARE = "^[^\\s<>]+( [^\\s<>]+)*$"  # a key without quotes, which a parser trims
-_TWICE = "an optional argument, such as {!r}, can come twice, which breaks a stream's JSON"
+_TWICE = "an optional argument, such as {!r}, " + BREAKS_A_STREAM
 
 # Raw strings that vLLM would read as another type: by Python's `float`, or by `json.loads`.
 _NUMERAL = r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d[\d_]*)?"

@@ -9,6 +9,7 @@ Effect = Literal["leaks", "blocks", "slow", "misread"]
 Harm = Literal["high", "medium", "low"]
 
 NO_TYPES = "the wire has no types"  # which no parser can cure
+BREAKS_A_STREAM = "can come twice, which breaks a stream's JSON"
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pandas as pd
 from tooldecode.base.errors import InputError
 from tooldecode.base.tools import parameters_of
 from tooldecode.base.types import Call, Json, Tool
+from tooldecode.compiler.schema.gaps import BREAKS_A_STREAM
 from tooldecode.display.style import CONDITION_NAMES
 from tooldecode.engines.parsers import VllmParsers
 from tooldecode.formats import wire_format
@@ -58,6 +59,10 @@ class RoundTrip:
         calls = [read_call(function, tools) for function in received.calls]
         if not (change := misreading([written], calls)):
             return 0, ""
+        if delta and self._repeats_as_announced(text, written, route):
+            # The warning covers the repeat alone, so the same call without it is judged too.
+            once = self._arrival(wire.render([written]), written, route, delta)
+            return max(once, (1, "a repeated argument broke the stream's JSON"))
         standing = () if route == "plug-in" else wire.parser_faults.standing
         got = (len(calls) == 1 and calls[0]) or Call("", {})  # a lost call has lost its name too
         if DOUBLES in standing:
@@ -65,6 +70,11 @@ class RoundTrip:
         surprises = unannounced(parameters_of(self.tool), written, got, self.findings[route])
         announced = not surprises or (delta > 1 and LONG_DELTAS in standing)
         return 1 if announced else 2, received.error or change
+
+    def _repeats_as_announced(self, text: str, written: Call, route: str) -> bool:
+        elements = self.wire.outline.elements
+        repeats = elements is not None and text.count(elements.before_key) > len(written.arguments)
+        return repeats and any(BREAKS_A_STREAM in found.detail for found in self.findings[route])
 
 
 def _as_doubles(call: Call) -> Call:
