@@ -86,7 +86,7 @@ class _Walk:
                 for case in self._under(alone, key)
             ):
                 why = f"the parser unwraps a lone, undeclared argument named {key!r}"
-                demand = {"const": {key: {}}}
+                demand: Json = {"const": {key: {}}}
                 yield Misread("$", "additionalProperties", "misread", why, "low", demand)
 
     def arguments(self) -> Iterator[Misread]:

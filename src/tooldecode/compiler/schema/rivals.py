@@ -20,7 +20,7 @@ def rival_branches(passing: list[list[Shape]]) -> list[list[int]]:
         for branch, cases in enumerate(passing)
         for case in cases
     ]
-    holders: dict[Hashable, set[int]] = defaultdict(set)
+    holders: dict[object, set[int]] = defaultdict(set)
     for branch, kind, labels in labelled:
         for place in (kind, *((kind, label) for label in labels or [...])):
             holders[place].add(branch)

@@ -61,6 +61,8 @@ class NoiseModel:
             if not (planned and matcher.accept_token(planned[0])):
                 matcher.fill_next_token_bitmask(self._bitmask)
                 planned = deque(self._choose(rng))
+                while planned and planned[0] >= self.vocabulary.size:  # the last word's padding
+                    planned = deque(self._choose(rng))
                 if not (planned and matcher.accept_token(planned[0])):
                     return  # a dead end: the grammar allows nothing here
             yield planned.popleft()
