@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tooldecode.base.paths import packaged
-from tooldecode.studies import accuracy, speculation
+from tooldecode.studies import accuracy, limits, overhead, speculation
 
 PAGES = [
     packaged("README.md"),
@@ -36,13 +36,31 @@ def test_the_headlines_are_what_the_recordings_give():
         assert accuracy.gain(scores, name).shares in readme
     correct = scores.groupby("condition")["correct"].sum()
     assert f"from {correct['free']:,} to {correct['custom']:,}" in readme
-    speeds = speculation.speedups(speculation.recorded("drafters-native")[0]).set_index("arm")
-    assert f"decodes {speeds.speedup['combined']:.1f} times" in readme
-    assert f"lookup {speeds.speedup['ngram, filtered']:.1f} times" in readme
 
     drawn = pd.read_csv(packaged("figures/03_accuracy_recorded.csv")).query("group in @runs")
     counts = ["group", "condition", "k", "n"]
     assert drawn[counts].values.tolist() == accuracy.rates(scores)[counts].values.tolist()
+
+
+def test_the_other_results_are_what_the_recordings_give():
+    readme = " ".join(PAGES[0].read_text().split())
+    ours = pd.concat(map(speculation.contest, speculation.recordings()[0].values()))
+    for column in ("speedup", "lead_speedup"):
+        gains = ours.query("arm == 'combined'")[column]
+        assert " and ".join(map("{:.1f}".format, gains)) + " times as fast" in readme
+
+    lost = limits.loss_rates(limits.replies(limits.recorded_run("agent")))
+    assert f"Of {lost.n[0]} arguments" in readme
+    assert f"lose {lost.k[0]}, and ours {lost.k[1]}." in readme
+    noise = limits.recorded_noise()[0].query("tag == 'ours' and outcome != 'unfinished'")
+    assert f"finished {noise.calls.sum():,} calls" in readme
+    assert set(noise["plug-in"]) == {"as written"}
+
+    load = overhead.load_table(overhead.load_result(None)[0], "of_free")
+    kept = load.query("busiest and cache == 'warm'").set_index("condition").value
+    assert f"keeps {kept['parameter']:.0%} of its speed" in readme
+    assert f"{kept['plug-in']:.0%} under ours through the plug-in" in readme
+    assert f"{kept['custom']:.0%} when the client sends ours" in readme
 
 
 def test_only_the_stock_tag_asked_for_by_strict_is_marked():
